@@ -1,0 +1,1 @@
+"""hotplate: a compiler and runtime that runs unmodified JAX programs."""

@@ -1,0 +1,1 @@
+"""The one graph IR, with HLO's operations and semantics."""
