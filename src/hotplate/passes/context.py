@@ -1,0 +1,14 @@
+"""What every pass is given besides the module."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from hotplate.settings import Settings
+    from hotplate.targets import Target
+
+
+class PassContext(NamedTuple):
+    target: Target
+    settings: Settings

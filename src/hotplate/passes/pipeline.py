@@ -1,0 +1,72 @@
+"""The passes, in order, and the pipeline that each vendor gets.
+
+A pass is a function `(Module, PassContext) -> Module` in a file of its own. It has one row here,
+which gives it a stable name and says whose devices it serves.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from hotplate.ir.errors import CompileError
+from hotplate.ir.graph import Module
+from hotplate.passes.context import PassContext
+
+CPU = frozenset({"cpu"})
+NVIDIA = frozenset({"nvidia"})
+AMD = frozenset({"amd"})
+GPU = NVIDIA | AMD
+
+Observer = Callable[[str, Module], None]
+"""Is shown each pass's name and its output, to verify, dump or time it."""
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Module, PassContext], Module]
+    vendors: frozenset[str] = CPU | GPU
+
+
+PASSES: list[Pass] = [
+    # Partition.
+    # Simplify and expand.
+    # Offload.
+    # Fuse and assign layouts.
+]
+
+
+class Pipeline:
+    """Passes for one vendor. Building one with another vendor's pass is an error."""
+
+    def __init__(self, vendor: str, passes: Iterable[Pass]) -> None:
+        self.passes = tuple(passes)
+        for step in self.passes:
+            if vendor not in step.vendors:
+                served = ", ".join(sorted(step.vendors))
+                raise CompileError(f"pass '{step.name}' serves {served}, not {vendor}")
+
+    @classmethod
+    def default(cls, vendor: str) -> Pipeline:
+        return cls(vendor, (step for step in PASSES if vendor in step.vendors))
+
+    @classmethod
+    def named(cls, vendor: str, names: Iterable[str]) -> Pipeline:
+        return cls(vendor, map(find_pass, names))
+
+    def run(self, module: Module, context: PassContext, observe: Observer | None = None) -> Module:
+        for step in self.passes:
+            module = step.run(module, context)
+            if observe is not None:
+                observe(step.name, module)
+        return module
+
+
+def find_pass(name: str) -> Pass:
+    by_name = {step.name: step for step in PASSES}
+    if name not in by_name:
+        nearest = difflib.get_close_matches(name, by_name, n=1)
+        hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(by_name)}"
+        raise CompileError(f"no pass is named '{name}': {hint}")
+    return by_name[name]
