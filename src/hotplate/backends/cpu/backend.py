@@ -1,0 +1,75 @@
+"""The CPU back end's dispatch: each class of kernel or routine has a module that emits it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from hotplate.backends.protocol import Launch, Launches, Linked, Source, Unit
+
+if TYPE_CHECKING:
+    from hotplate.kernel.form import KernelCall
+    from hotplate.targets.cpu import CpuTarget
+
+# The name of a kernel's or routine's class, and its module here. Each is imported on first use.
+EMITTERS = {
+    "Nest": "nest",
+}
+
+
+class Emitter(Protocol):
+    """The functions of a module in `EMITTERS`. One that emits only routines needs no `schedule`."""
+
+    def schedule(self, call: KernelCall, target: CpuTarget) -> Hashable:
+        """Loop order, tiles and widths, as data with a canonical `repr`."""
+
+    def routines(self, problem: Any, schedule: Any) -> Sequence[Unit]:
+        """The routines that the code calls by symbol. May be left out if there are none."""
+
+    def emit(self, problem: Any, schedule: Any, target: CpuTarget, strict: bool) -> Source:
+        """LLVM IR and its code level."""
+
+
+class CpuBackend:
+    def __init__(self, target: CpuTarget, strict: bool) -> None:
+        self.target = target
+        self.strict = strict
+
+    @property
+    def identity(self) -> str:
+        from hotplate.backends.cpu import toolchain
+
+        return f"{self.target!r} {toolchain.version()}"
+
+    def launches(self, call: KernelCall) -> Launches:
+        schedule = _emitter(call.kernel).schedule(call, self.target)
+        return Launches((Launch(Unit(call.kernel, schedule), call.constants),))
+
+    def routines(self, unit: Unit) -> Sequence[Unit]:
+        emitter = _emitter(unit.problem)
+        return emitter.routines(*unit) if hasattr(emitter, "routines") else ()
+
+    def load_toolchain(self) -> None:
+        from hotplate.backends.cpu import toolchain
+
+        toolchain.load()
+
+    def emit(self, unit: Unit) -> Source:
+        return _emitter(unit.problem).emit(*unit, self.target, self.strict)
+
+    def compile(self, source: Source) -> bytes:
+        from hotplate.backends.cpu import toolchain
+
+        return toolchain.compile_object(source.text, self.target, source.options)
+
+    def link(self, kernels: Sequence[bytes], routines: Sequence[bytes]) -> Linked:
+        from hotplate.backends.cpu import linker
+
+        image, offsets, imports = linker.link(kernels, routines)
+        return Linked((image,), tuple((0, offset) for offset in offsets), tuple(imports))
+
+
+def _emitter(problem: object) -> Emitter:
+    name = f"{__package__}.{EMITTERS[type(problem).__name__]}"
+    return cast(Emitter, importlib.import_module(name))

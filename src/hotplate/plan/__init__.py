@@ -1,0 +1,1 @@
+"""From a fused module to an executable: order of execution, buffers and thunks."""
