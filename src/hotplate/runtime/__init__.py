@@ -1,0 +1,1 @@
+"""Runs executables: the C core and its typed face."""

@@ -1,0 +1,64 @@
+// Thunks, the steps of a program, and the state of one run on one device.
+//
+// To add a kind of thunk: write its ThunkFunction in thunks/, give it a row in thunks/kinds.c, and
+// register an encoder for its Python class in runtime/encoding.py. A kind that is Python's
+// business needs no C: the kind "python" calls a function with the addresses of its slices.
+#pragma once
+
+#include "core/context.h"
+#include "core/driver.h"
+
+typedef struct Block Block;
+typedef struct Device Device;
+typedef struct Program Program;
+typedef struct Run Run;
+typedef struct Thunk Thunk;
+
+// `args` holds the address of each of the thunk's slices.
+typedef Error *ThunkFunction(const Thunk *thunk, void *const *args, Run *run);
+
+typedef struct {
+    Thunk *thunks;
+    size_t count;
+} Sequence;
+
+struct Thunk {
+    ThunkFunction *run;
+    void *function;  // a kernel, a library's routine or a Python callable
+    void *payload;   // bytes that mean what the kind likes, aligned to 64
+    uint32_t payload_size;
+    uint32_t first_arg, arg_count;
+    uint32_t body_count;
+    Sequence *bodies;
+    const char *label;  // its name in traces
+};
+
+// The runs of one call, one on each device and each on a thread of its own.
+typedef struct {
+    Run *runs;
+    int count;
+    // Set by Ctrl-C and when any of the runs fails. Whoever waits for another run must poll it.
+    _Atomic int32_t *cancel;
+} Team;
+
+struct Run {
+    Context context;  // first, so that a kernel's context is its run
+    const Program *program;
+    Device *device;
+    Team *team;
+    int rank;        // this run's place in the team
+    Stream *stream;  // where thunks queue their work
+    void **args;     // the address of every slice in the program
+    Event **events;
+    Block *workspace;
+    Error *error;  // what a kernel could not return
+
+    // For collectives: what this run shows to the others, and how far it has come.
+    _Alignas(64) void *const *_Atomic shown;
+    _Atomic uint32_t progress, sleepers;
+};
+
+Error *run_sequence(const Sequence *sequence, Run *run);
+
+// The function of the kind of that name, or NULL.
+ThunkFunction *thunk_kind_named(const char *name);
