@@ -1,0 +1,1 @@
+"""What a kernel is, whatever the target, and how a fusion becomes one."""
