@@ -16,11 +16,10 @@ out of the loops that they do not depend on. It does not remove dead code, nor m
 
 from hotplate.backends.cpu.llvm.builder import Builder
 from hotplate.backends.cpu.llvm.control import Variable
-from hotplate.backends.cpu.llvm.module import ENTRY, SCRATCH_BYTES, KernelBuilder, Module
+from hotplate.backends.cpu.llvm.module import SCRATCH_BYTES, KernelBuilder, Module
 from hotplate.backends.cpu.llvm.values import Operand, Pointer, Value
 
 __all__ = [
-    "ENTRY",
     "SCRATCH_BYTES",
     "Builder",
     "KernelBuilder",

@@ -89,7 +89,7 @@ class Builder(ControlFlow):
     def intrinsic(
         self, name: str, *arguments: Value, dtype: DType | None = None, lanes: int | None = None
     ) -> Value:
-        """A pure `llvm.<name>`, without type suffixes. By default it has its first argument's type."""
+        """A pure `llvm.<name>`, without suffixes. By default it has its first argument's type."""
         dtype, lanes = dtype or arguments[0].dtype, lanes or arguments[0].lanes
         text = f"call {type_text(dtype, lanes)} @llvm.{name}({', '.join(map(str, arguments))})"
         return self.pure(text, dtype, lanes, max([value.depth for value in arguments]))

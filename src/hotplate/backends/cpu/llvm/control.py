@@ -124,10 +124,7 @@ class ControlFlow:
             outer.lines += (f"{arm.label}:", *arm.lines, f"br label %{done}")
         outer.start_block(done)
         for variable in self._outliving(arms[0].values | arms[1].values):
-            paths = [
-                (arm.values[variable] if variable in arm.values else variable.value, arm.block)
-                for arm in arms
-            ]
+            paths = [(arm.values.get(variable, variable.value), arm.block) for arm in arms]
             variable.value = self._merge(paths)
 
     @contextmanager

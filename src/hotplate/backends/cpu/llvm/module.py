@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from hotplate.backends.cpu.linker import ENTRY
 from hotplate.backends.cpu.llvm.builder import Builder
 from hotplate.backends.cpu.llvm.values import Pointer, Value, literal_text, type_text
 from hotplate.ir.types import PRED, S32, S64, U8, DType
 from hotplate.targets.cpu import CpuTarget
 
-ENTRY = "kernel"
 SCRATCH_BYTES = 4 << 20
 
 _PARALLEL, _WORKSPACE, _SCRATCH, _CANCEL, _THREADS = range(5)
