@@ -1,0 +1,1 @@
+"""Simulated GPUs, which run what Triton compiled behind stand-ins for the vendors' drivers."""

@@ -1,0 +1,5 @@
+"""Runs the LLVM IR that Triton made for gfx90a or gfx942 on the host, with a fiber for each lane."""
+
+from simulators.amd.kernel import Kernel
+
+__all__ = ["Kernel"]

@@ -1,0 +1,69 @@
+"""The process behind a stand-in driver, which runs its kernels: a line in, a line out.
+
+A driver is given machine code, which neither simulator reads. So the server finds the PTX or LLVM
+IR that the very same bytes were assembled from, among the files that Triton left in its cache.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from simulators.memory import DeviceMemory, SimulationError
+
+
+class Server:
+    def __init__(self, descriptor: int) -> None:
+        self._memory = DeviceMemory(descriptor)
+        self._kernels = []
+
+    def function(self, name: str, image: str) -> str:
+        """Replies with a number for the function, and the sizes of its parameters."""
+        code = bytes.fromhex(image)
+        for file in Path(os.environ["TRITON_CACHE_DIR"]).glob(f"*/{name}.*"):
+            if file.suffix in (".cubin", ".hsaco") and file.read_bytes().startswith(code):
+                kernel = self._load(file, name)
+                self._kernels.append((name, kernel))
+                return " ".join(map(str, [len(self._kernels) - 1, *kernel.parameter_sizes]))
+        raise SimulationError(f"Triton compiled no such image with a function {name}")
+
+    @staticmethod
+    def _load(file: Path, name: str):
+        if file.suffix == ".cubin":
+            from simulators import ptx
+
+            return ptx.Kernel(file.with_suffix(".ptx").read_text(), name)
+        from simulators import amd
+
+        library = Path(os.environ["SIMULATOR_LIBRARIES"], "libwaves.so")
+        return amd.Kernel(file.with_suffix(".llir").read_text(), name, library)
+
+    def launch(self, *words: str) -> str:
+        number, *grid, threads, shared_bytes = map(int, words[:6])
+        name, kernel = self._kernels[number]
+        if threads != kernel.threads:
+            raise SimulationError(f"{name} needs blocks of {kernel.threads} threads, not {threads}")
+        try:
+            kernel.launch(
+                tuple(grid), shared_bytes, list(map(bytes.fromhex, words[6:])), self._memory
+            )
+        except SimulationError as error:
+            raise SimulationError(f"{name}: {error}") from error
+        return ""
+
+
+def serve(arena: int, connection: int) -> None:
+    server = Server(arena)
+    with open(connection) as requests, open(os.dup(connection), "w") as replies:
+        for line in requests:
+            command, *words = line.split()
+            try:
+                reply = f"ok {getattr(server, command)(*words)}"
+            except Exception as error:
+                reply = " ".join(f"error {error}".split())
+            print(reply, file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve(*map(int, sys.argv[1:]))
