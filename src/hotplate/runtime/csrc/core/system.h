@@ -21,8 +21,12 @@ void announce_change(_Atomic uint32_t *word, _Atomic uint32_t *sleepers);
 // Starts a detached thread that takes no signals. Returns whether it could.
 bool start_thread(const char *name, void *(*function)(void *), void *argument);
 
+// Changes in the child of a fork, which has none of the runtime's threads.
+int fork_generation(void);
+
 // Zeroed memory for the runtime's own records, which are too small to plan for going without.
 void *new_record(size_t bytes);
+void *new_aligned_record(size_t bytes);  // to a cache line
 void *copy_record(const void *data, size_t bytes);
 #define NEW(type, count) ((type *)new_record(sizeof(type) * (count)))
 

@@ -2,7 +2,7 @@
 //
 // To add a kind of thunk: write its ThunkFunction in thunks/, give it a row in thunks/kinds.c, and
 // register an encoder for its Python class in runtime/encoding.py. A kind that is Python's
-// business needs no C: the kind "python" calls a function with the addresses of its slices.
+// business needs no C: the kind "python" calls a function with the addresses of its buffers.
 #pragma once
 
 #include "core/context.h"
@@ -14,7 +14,7 @@ typedef struct Program Program;
 typedef struct Run Run;
 typedef struct Thunk Thunk;
 
-// `args` holds the address of each of the thunk's slices.
+// `args` holds the address of each of the thunk's buffers, until the next thunk starts.
 typedef Error *ThunkFunction(const Thunk *thunk, void *const *args, Run *run);
 
 typedef struct {
@@ -27,10 +27,11 @@ struct Thunk {
     void *function;  // a kernel, a library's routine or a Python callable
     void *payload;   // bytes that mean what the kind likes, aligned to 64
     uint32_t payload_size;
-    uint32_t first_arg, arg_count;
+    uint32_t arg_count;
+    uint32_t *args;  // the numbers of its buffers
     uint32_t body_count;
     Sequence *bodies;
-    const char *label;  // its name in traces
+    void *tag;  // what stands for it in a trace
 };
 
 // The runs of one call, one on each device and each on a thread of its own.
@@ -47,9 +48,14 @@ struct Run {
     Device *device;
     Team *team;
     int rank;        // this run's place in the team
+    int partition;   // its place among the devices of all processes
     Stream *stream;  // where thunks queue their work
-    void **args;     // the address of every slice in the program
-    Event **events;
+    int stream_number;
+    void **buffers;  // the address of each buffer
+    void **args;
+    Event **events;    // the program's, and then one for starting a side stream
+    uint32_t started;  // a bit for each side stream that was given work
+    bool traced;
     Block *workspace;
     Error *error;  // what a kernel could not return
 
@@ -59,6 +65,9 @@ struct Run {
 };
 
 Error *run_sequence(const Sequence *sequence, Run *run);
+
+// An error if the run should stop.
+Error *run_cancelled(const Run *run);
 
 // The function of the kind of that name, or NULL.
 ThunkFunction *thunk_kind_named(const char *name);
