@@ -1,0 +1,163 @@
+"""Importers of custom calls: the ones that stand for our own operations, and the opaque rest."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from hotplate.frontend.decoding import array_type, dense_array, element_type, integers
+from hotplate.frontend.operations import top_k
+from hotplate.frontend.scope import Importer, Scope, Value, flatten, nest, scalar_attribute
+from hotplate.ir.errors import UnsupportedError
+from hotplate.ir.graph import Op
+from hotplate.ir.types import DTYPES, ArrayType, DType, Shape
+
+_ARRAY_ATTRIBUTES = {
+    ir.DenseBoolArrayAttr: "pred",
+    ir.DenseI8ArrayAttr: "s8",
+    ir.DenseI16ArrayAttr: "s16",
+    ir.DenseI32ArrayAttr: "s32",
+    ir.DenseI64ArrayAttr: "s64",
+    ir.DenseF32ArrayAttr: "f32",
+    ir.DenseF64ArrayAttr: "f64",
+}
+
+
+def _custom_call(scope: Scope, op: ir.Operation, *operands: Value) -> Sequence[Value]:
+    importer = TARGETS.get(op.attributes["call_target_name"].value, _opaque)
+    results = importer(scope, op, *flatten(operands))
+    return nest(op.results, [results] if isinstance(results, Op) else flatten(results))
+
+
+def _opaque(scope: Scope, op: ir.Operation, *operands: Op) -> list[Op]:
+    """A call to a library. Layouts become transposes around it, so all its arrays are row-major."""
+    attrs: dict[str, Any] = {"custom_call_target": op.attributes["call_target_name"].value}
+    if config := _backend_config(scope, op):
+        attrs["backend_config"] = config
+    if scalar_attribute(op, "has_side_effect"):
+        attrs["has_side_effect"] = True
+    if aliases := _aliases(op):
+        attrs["aliases"] = aliases
+    types = scope.leaf_types(op.results, op)
+    stored = [
+        scope.reshape(scope.transpose(x, order), x.shape)
+        for x, order in zip(operands, _orders(op, "operand_layouts", [x.array for x in operands]))
+    ]
+    results = scope.emit_many("custom-call", stored, types, **attrs)
+    return [
+        scope.transpose(
+            scope.reshape(x, [x.shape[d] for d in order]), map(order.index, sorted(order))
+        )
+        for x, order in zip(results, _orders(op, "result_layouts", types))
+    ]
+
+
+def _orders(op: ir.Operation, name: str, types: Sequence[ArrayType]) -> list[Shape]:
+    """The dimensions of each array, from major to minor."""
+    if name in op.attributes and len(op.attributes[name]) == len(types):
+        return [integers(layout)[::-1] for layout in op.attributes[name]]
+    return [tuple(range(type_.rank)) for type_ in types]
+
+
+def _aliases(op: ir.Operation) -> tuple[tuple[int, int], ...]:
+    if "output_operand_aliases" not in op.attributes:
+        return ()
+    aliases = map(stablehlo.OutputOperandAlias, op.attributes["output_operand_aliases"])
+    return tuple(((alias.output_tuple_indices or [0])[0], alias.operand_index) for alias in aliases)
+
+
+def _backend_config(scope: Scope, op: ir.Operation) -> str:
+    for name in "mhlo.backend_config", "backend_config":
+        if name in op.attributes:
+            config = op.attributes[name]
+            if isinstance(config, ir.DictAttr):
+                return json.dumps(_encode(scope, op, config)[1])
+            return str(config.value_bytes.decode("latin-1"))
+    return ""
+
+
+def _encode(scope: Scope, op: ir.Operation, attribute: ir.Attribute) -> list[Any]:
+    """A typed attribute as JSON: its kind, then the contents, with numbers as bytes in hex."""
+
+    def numbers(kind: str, values: Any, dtype: DType) -> list[Any]:
+        return [kind, dtype.name, np.asarray(values).astype(dtype.numpy).tobytes().hex()]
+
+    if isinstance(attribute, ir.DictAttr):
+        return ["dictionary", {item.name: _encode(scope, op, item.attr) for item in attribute}]
+    if isinstance(attribute, ir.StringAttr):
+        return ["string", attribute.value_bytes.decode("latin-1")]
+    if isinstance(attribute, ir.BoolAttr):
+        return numbers("scalar", attribute.value, DTYPES["pred"])
+    if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
+        return numbers("scalar", attribute.value, element_type(attribute.type, op))
+    if isinstance(attribute, ir.DenseElementsAttr):
+        type_ = array_type(attribute.type, op)
+        values = np.broadcast_to(dense_array(attribute, type_), type_.shape)
+        return numbers("array", values, type_.dtype)
+    if type(attribute) in _ARRAY_ATTRIBUTES:
+        return numbers("array", list(attribute), DTYPES[_ARRAY_ATTRIBUTES[type(attribute)]])
+    raise UnsupportedError(f"the attribute {attribute} on a custom call", scope.location)
+
+
+def _threefry(scope: Scope, op: ir.Operation, *words: Op) -> list[Op]:
+    return scope.emit_many("threefry", words, [words[0].array] * 2)
+
+
+def _placement(scope: Scope, op: ir.Operation, x: Op) -> list[Op]:
+    kind = op.attributes["mhlo.frontend_attributes"]["_xla_buffer_placement"].value
+    return scope.emit_many(
+        "custom-call",
+        [x],
+        [x.array],
+        custom_call_target="annotate_device_placement",
+        backend_config=kind,
+    )
+
+
+def _allocate(scope: Scope, op: ir.Operation) -> Op:
+    type_ = scope.result_type(op)
+    return scope.full(type_.shape, 0, type_.dtype)
+
+
+def _approximate_top_k(scope: Scope, op: ir.Operation, *operands: Op) -> list[Op]:
+    """The exact answer, which meets every recall target."""
+    values, labels = operands[:2]
+    dimension = op.attributes["mhlo.backend_config"]["reduction_dim"].value
+    count = scope.leaf_types(op.results, op)[0].shape[dimension]
+    comparator = scope.program.function(op.attributes["called_computations"][0].value)
+    direction = comparator.results[0].attrs.get("direction")
+    if labels.opcode == "iota" and direction in ("GT", "LT"):
+        order = [d for d in range(len(values.shape)) if d != dimension] + [dimension]
+        rows = scope.transpose(values, order)
+        types = [ArrayType(x.dtype, (*rows.shape[:-1], count)) for x in (values, labels)]
+        best = scope.emit_many("topk", [rows], types, k=count, largest=direction == "GT")
+        return [scope.transpose(x, map(order.index, sorted(order))) for x in best]
+    ordered = scope.emit_many(
+        "sort",
+        (values, labels),
+        (values.array, labels.array),
+        dimension=dimension,
+        is_stable=True,
+        to_apply=comparator,
+    )
+    return [scope.slice_along(x, dimension, 0, count) for x in ordered]
+
+
+TARGETS: dict[str, Importer] = {
+    "AllocateBuffer": _allocate,
+    "annotate_device_placement": _placement,
+    "ApproxTopK": _approximate_top_k,
+    "hotplate_threefry": _threefry,
+    "LayoutConstraint": lambda scope, op, x: x,
+    "mhlo.erf": lambda scope, op, x: scope.unary("erf", x),
+    "mhlo.tan": lambda scope, op, x: scope.unary("tan", x),
+    "mhlo.topk": top_k,
+    "Sharding": lambda scope, op, x: x,
+}
+
+IMPORTERS: dict[str, Importer] = {"stablehlo.custom_call": _custom_call}

@@ -1,0 +1,101 @@
+"""Reads a whole program: bytecode or text in, a module out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
+
+from hotplate.frontend import control, custom_calls, operations
+from hotplate.frontend.scope import Importer, Program
+from hotplate.ir.errors import CompileError
+from hotplate.ir.graph import Module
+
+IMPORTERS: dict[str, Importer] = {
+    **operations.IMPORTERS,
+    **control.IMPORTERS,
+    **custom_calls.IMPORTERS,
+}
+
+BYTECODE_MAGIC = b"ML\xefR"
+
+
+def import_program(code: bytes | str) -> Module:
+    """The module for a portable artifact, MLIR bytecode or MLIR text."""
+    return import_module(parse(code))
+
+
+def parse(code: bytes | str) -> ir.Module:
+    """A program as StableHLO, in a context of its own."""
+    context = _new_context()
+    try:
+        if isinstance(code, bytes) and code.startswith(BYTECODE_MAGIC):
+            module = stablehlo.deserialize_portable_artifact(context, code)
+            has_chlo = b"chlo\0" in code[:256]  # Bytecode opens with a list of its dialects.
+        else:
+            text = code if isinstance(code, str) else code.decode()
+            module, has_chlo = ir.Module.parse(text, context), "chlo." in text
+        if has_chlo:
+            _expand_chlo(module)
+    except (ir.MLIRError, ValueError) as error:
+        raise CompileError(f"the program is not valid StableHLO: {error}") from None
+    return module
+
+
+def import_module(source: ir.Module) -> Module:
+    with source.context:
+        program = Program(source, IMPORTERS)
+        main = program.main()
+        try:
+            entry = program.function(main.attributes["sym_name"].value)
+        except RecursionError:
+            raise CompileError("the program's calls and regions are nested too deeply") from None
+        attributes = source.operation.attributes
+        name = attributes["sym_name"].value if "sym_name" in attributes else "main"
+        module = Module(name, entry)
+        if "mhlo.num_partitions" in attributes:
+            module.partitions = attributes["mhlo.num_partitions"].value
+        _read_signature(main, module)
+    return module
+
+
+def _new_context() -> ir.Context:
+    registry = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    context = ir.Context()
+    context.enable_multithreading(False)  # A forked child would wait for threads that it lacks.
+    context.append_dialect_registry(registry)
+    for register in (
+        stablehlo.register_dialect,
+        chlo.register_dialect,
+        sdy.register_dialect,
+        mhlo.register_mhlo_dialect,
+    ):
+        register(context)
+    return context
+
+
+def _expand_chlo(module: ir.Module) -> None:
+    stablehlo.register_stablehlo_passes()
+    pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
+    passmanager.PassManager.parse(pipeline, module.context).run(module.operation)
+
+
+def _read_signature(main: ir.Operation, module: Module) -> None:
+    """Donation and memory kinds, which JAX writes beside the arguments and results of `main`."""
+    arguments, results = _annotations(main, "arg_attrs"), _annotations(main, "res_attrs")
+    for number, annotations in enumerate(arguments):
+        if "tf.aliasing_output" in annotations:
+            module.donated[number] = annotations["tf.aliasing_output"].value
+        elif "jax.buffer_donor" in annotations and annotations["jax.buffer_donor"].value:
+            module.donated[number] = None
+    for key, values in ("parameter_memory_kinds", arguments), ("result_memory_kinds", results):
+        kinds = [v["mhlo.memory_kind"].value if "mhlo.memory_kind" in v else "" for v in values]
+        if any(kinds):
+            module.attrs[key] = tuple(kind or "device" for kind in kinds)
+
+
+def _annotations(function: ir.Operation, key: str) -> list[Any]:
+    return list(function.attributes[key]) if key in function.attributes else []
