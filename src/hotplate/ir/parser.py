@@ -287,6 +287,10 @@ class _ComputationParser:
                 raise ValueError("get-tuple-element reads one tuple")
             case ("add-dependency", [value, _]) | ("copy", [list() as value]):
                 return value
+            case "custom-call", [value] if fields.get("custom_call_target") == '"Sharding"' and (
+                not isinstance(type_, list)
+            ):
+                return value
             case "add-dependency", _:
                 raise ValueError("add-dependency takes a value and a token")
             case "conditional", [index, *arguments]:

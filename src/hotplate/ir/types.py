@@ -92,6 +92,11 @@ class ArrayType(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def major_to_minor(self) -> Shape:
+        """The dimensions in the order in which memory nests them, outermost first."""
+        return self.layout[::-1] if self.layout else tuple(range(len(self.shape)))
+
+    @property
     def strides(self) -> Shape:
         """The step of each dimension, in elements."""
         strides, step = [0] * len(self.shape), 1

@@ -10,7 +10,7 @@ import numpy as np
 from hotplate.ir.attributes import IndexingDimensions, WindowDimension
 from hotplate.ir.evaluator.elementwise import Array, Function, bits_of, convert, widen
 from hotplate.ir.graph import Op
-from hotplate.ir.types import ArrayType, Shape
+from hotplate.ir.types import Shape
 
 
 def positions(shape: Shape, dimension: int) -> Array:
@@ -97,13 +97,9 @@ def _broadcast(op: Op, x: Array) -> Array:
     return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(dimensions)), added), op.shape)
 
 
-def _major_to_minor(type_: ArrayType) -> list[int]:
-    return list(type_.layout[::-1] if type_.layout else range(type_.rank))
-
-
 def _bitcast(op: Op, x: Array) -> Array:
-    memory = x.transpose(_major_to_minor(op.operands[0].array)).ravel().view(op.dtype.numpy)
-    order = _major_to_minor(op.array)
+    memory = x.transpose(op.operands[0].array.major_to_minor).ravel().view(op.dtype.numpy)
+    order = op.array.major_to_minor
     return memory.reshape([op.shape[d] for d in order]).transpose(np.argsort(order))
 
 

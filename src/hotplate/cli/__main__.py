@@ -1,0 +1,5 @@
+"""`python -m hotplate.cli` is the `hotplate` command."""
+
+from hotplate.cli import main
+
+main()
