@@ -1,0 +1,49 @@
+# Every target sets up what it needs in .venv. PYTHON chooses the interpreter that it is made from.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+C_SOURCES := $(wildcard src/hotplate/runtime/csrc/*.c)
+C_HEADERS := $(wildcard src/hotplate/runtime/csrc/*.h)
+PYTHON_INCLUDE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
+
+.PHONY: dev demo test test-full lint format bench clean
+
+dev: .venv/dev.stamp
+
+demo: .venv/base.stamp
+	$(BIN)/python examples/demo.py
+
+test: dev
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+test-full: dev
+	HOTPLATE_FULL_TESTS=1 $(BIN)/python -m pytest -q -n auto --timeout 3600 $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(CC) -std=c11 -Wall -Wextra -Werror -fsyntax-only -isystem $(PYTHON_INCLUDE) $(C_SOURCES)
+
+format: dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: .venv/base.stamp
+	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist src/*.egg-info src/hotplate/runtime/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Installing in place also builds the C extension, so this runs again when its sources change.
+.venv/base.stamp: pyproject.toml constraints.txt setup.py $(C_SOURCES) $(C_HEADERS) | $(BIN)/python
+	$(INSTALL) -e .
+	touch $@
+
+.venv/dev.stamp: pyproject.toml constraints.txt | .venv/base.stamp
+	$(INSTALL) -e '.[dev]'
+	touch $@
