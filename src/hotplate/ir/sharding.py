@@ -43,6 +43,10 @@ class Tiling(NamedTuple):
         pieces = self.pieces // major.pieces
         return Tiling(pieces, tuple(i % pieces for i in self.held)) if pieces > 1 else WHOLE
 
+    def refines(self, other: Tiling) -> bool:
+        """Whether each piece lies within the same partition's piece of `other`."""
+        return self.pieces % other.pieces == 0 and self.major(other.pieces) == other
+
     def common(self, other: Tiling) -> Tiling:
         """The finest division of which both are refinements."""
         bound = math.gcd(self.pieces, other.pieces)
@@ -94,6 +98,28 @@ class Sharding(NamedTuple):
     def tiling(self) -> Tiling:
         """What tells partitions with different contents apart."""
         return product(self.dimensions).then(self.unreduced)
+
+    @property
+    def is_replicated(self) -> bool:
+        return not (self.unreduced or any(self.dimensions))
+
+    def with_dimension(self, dimension: int, tiling: Tiling) -> Sharding:
+        before, after = self.dimensions[:dimension], self.dimensions[dimension + 1 :]
+        return Sharding((*before, tiling, *after), self.unreduced)
+
+    def refined(self, dimension: int, minor: Tiling) -> Sharding:
+        return self.with_dimension(dimension, self.dimensions[dimension].then(minor))
+
+    def then(self, minor: Sharding) -> Sharding:
+        """Each shard divided again."""
+        dimensions = tuple(map(Tiling.then, self.dimensions, minor.dimensions))
+        return Sharding(dimensions, self.unreduced.then(minor.unreduced))
+
+    def beyond(self, major: Sharding) -> Sharding:
+        """How the shards of `major` are divided further, in the dimensions where they are."""
+        pairs = zip((*self.dimensions, self.unreduced), (*major.dimensions, major.unreduced))
+        *dimensions, unreduced = (a.beyond(b) if a.refines(b) else WHOLE for a, b in pairs)
+        return Sharding(tuple(dimensions), unreduced)
 
     def fitting(self, shape: Shape) -> Sharding:
         """This sharding, made coarser where it would not divide `shape` evenly."""
