@@ -89,7 +89,7 @@ def main() -> None:
     config = json.loads(Path(fetch(options.model, "config.json")).read_text())
     if config.get("model_type") != "gpt2":
         parser.error(f"{options.model} is not a GPT-2 model")
-    tokenizer = Tokenizer.from_file(fetch(options.model, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(fetch(options.model, "tokenizer.json")).compile()
     prompt = np.array(tokenizer.encode(options.prompt).ids or [config["bos_token_id"]], np.int32)
     room = config["n_positions"] - len(prompt)
     if not 1 <= options.tokens <= room:

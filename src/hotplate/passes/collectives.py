@@ -16,7 +16,7 @@ from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.opcodes import ELEMENTWISE
 from hotplate.ir.rewriting import Rewrite, inline, rewrite_module
 from hotplate.ir.sharding import Groups
-from hotplate.ir.types import F32, ArrayType
+from hotplate.ir.types import F32, S32, U32, ArrayType
 from hotplate.passes.context import PassContext
 
 _ONE_ROUND_BYTES = 128 * 1024
@@ -27,6 +27,12 @@ def lower_collectives(module: Module, context: PassContext) -> Module:
     if module.partitions == 1:
         return module
     return rewrite_module(module, {opcode: _checked(rule) for opcode, rule in _RULES.items()})
+
+
+def look_up(b: Builder, table: list[int]) -> Op:
+    """The running partition's entry of a table."""
+    partition = b.emit("partition-id", (), ArrayType(U32, ()))
+    return b.reshape(b.dynamic_slice(b.constant(table, S32), [partition], (1,)), ())
 
 
 def _checked(rule: Rewrite) -> Rewrite:
@@ -64,19 +70,24 @@ def _joined(b: Builder, stack: Op, dimension: int, op: Op) -> Op:
 def _combined(b: Builder, stack: Op, op: Op) -> Op:
     """The rows of a stack, combined from the first to the last."""
     shape, combiner = stack.shape[1:], op.attrs["to_apply"]
-    root = combiner.results[0]
-    if root.dtype.is_float and root.dtype.bits < 32 and _is_one_operation(combiner):
-        stack, combiner = b.convert(stack, F32), binary_computation(root.opcode, F32)
+    if op.dtype.is_float and op.dtype.bits < 32 and _is_one_operation(combiner):
+        stack, combiner = b.convert(stack, F32), binary_computation(combiner.results[0].opcode, F32)
+    rows = [b.reshape(b.slice_along(stack, 0, i, i + 1), shape) for i in range(stack.shape[0])]
+    return b.convert(reduce(lambda x, y: _applied(b, combiner, x, y), rows), op.dtype)
+
+
+def _applied(b: Builder, combiner: Computation, x: Op, y: Op) -> Op:
+    """A function of scalars, applied to each pair of elements."""
 
     def widen(b: Builder, scalar: Op) -> Op:
         if scalar.opcode == "constant":
-            return b.broadcast(b.insert(scalar), shape)
+            return b.broadcast(b.insert(scalar), x.shape)
         if scalar.opcode not in ELEMENTWISE:
-            raise UnsupportedError(f"'{scalar.opcode}' in the combiner of a collective", op)
-        return b.emit(scalar.opcode, scalar.operands, ArrayType(scalar.dtype, shape), **scalar.attrs)
+            raise UnsupportedError(f"'{scalar.opcode}' in the combiner of a collective", scalar)
+        type_ = ArrayType(scalar.dtype, x.shape)
+        return b.emit(scalar.opcode, scalar.operands, type_, **scalar.attrs)
 
-    rows = [b.reshape(b.slice_along(stack, 0, i, i + 1), shape) for i in range(stack.shape[0])]
-    return b.convert(reduce(lambda x, y: inline(b, combiner, [x, y], widen)[0], rows), op.dtype)
+    return inline(b, combiner, [x, y], widen)[0]
 
 
 def _is_one_operation(combiner: Computation) -> bool:
@@ -101,11 +112,29 @@ def _reduce_scatter(b: Builder, op: Op) -> Op:
 def _all_reduce(b: Builder, op: Op) -> Op:
     (x,), groups = op.operands, op.attrs["replica_groups"]
     count, size = len(groups[0]), math.prod(x.shape)
+    if any(len(group) != count for group in groups):
+        return _uneven_all_reduce(b, x, groups, op.attrs["to_apply"])
     if count <= 2 or x.array.nbytes * count <= _ONE_ROUND_BYTES:
         return _combined(b, _gathered(b, x, groups), op)
     flat = b.pad(b.reshape(x, (size,)), b.constant(0, x.dtype), [(0, -size % count, 0)])
     pieces = _gathered(b, _combined(b, _dealt(b, flat, 0, groups), op), groups)
     return b.reshape(b.slice_along(b.reshape(pieces, flat.shape), 0, 0, size), x.shape)
+
+
+def _uneven_all_reduce(b: Builder, x: Op, groups: Groups, combiner: Computation) -> Op:
+    """The members of each group take turns to broadcast, and small groups sit out the last turns."""
+    size_of = {partition: len(group) for group in groups for partition in group}
+    own_size = look_up(b, [size_of[partition] for partition in sorted(size_of)])
+
+    def term(rank: int) -> Op:
+        pairs = tuple((group[rank], p) for group in groups if rank < len(group) for p in group)
+        return _exchange(b, "collective-permute", x, x.shape, source_target_pairs=pairs)
+
+    total = term(0)
+    for rank in range(1, max(size_of.values())):
+        counts = b.compare("LT", b.constant(rank, S32), own_size)
+        total = b.select(counts, _applied(b, combiner, total, term(rank)), total)
+    return total
 
 
 def _broadcast(b: Builder, op: Op) -> Op:

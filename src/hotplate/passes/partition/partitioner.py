@@ -11,6 +11,7 @@ from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.rewriting import remove_dead_code
 from hotplate.ir.sharding import WHOLE, Sharding, Tiling
 from hotplate.ir.types import TOKEN, ArrayType, TupleType, Type, leaves
+from hotplate.passes.collectives import look_up
 from hotplate.passes.context import PassContext
 from hotplate.passes.partition.choice import Choice, reshaped
 from hotplate.passes.partition.local import LOCAL_FORMS, leaves_terms, unchanged
@@ -203,25 +204,32 @@ class Partitioner:
             for x, manual in zip(results, op.attrs["out_shardings"])
         ]
 
-    def _on_one_device(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
+    def _custom_call(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
         """A host callback outside shard_map is called once, and everybody gets its results."""
-        b, device, body = self.builder, op.attrs["device"], op.attrs["to_apply"]
+        if "device" not in op.attrs:
+            return self._by_rule(op, operands, wanted)
+        b, attrs, types = self.builder, dict(op.attrs), leaves(op.type)
+        device = attrs.pop("device")
         arguments = self.moved_all(operands, _or_replicated(None, op.operands))
 
-        def placeholders(b: Builder, *_: Op) -> list[Op]:
+        def call(b: Builder, *xs: Op) -> list[Op]:
+            b.location = op.location
+            return b.emit_many(op.opcode, xs, types, **attrs)
+
+        def idle(b: Builder, *_: Op) -> list[Op]:
             return [
                 b.emit("after-all", (), t) if t.dtype is TOKEN else b.full(t.shape, 0, t.dtype)
-                for t in result_types(body)
+                for t in types
             ]
 
-        idle = trace("idle", [x.array for x in arguments], placeholders)
-        chosen = self.mover.look_up([int(p == device) for p in range(self.partitions)])
+        branches = [trace(f.__name__, [x.array for x in arguments], f) for f in (idle, call)]
+        chosen = look_up(b, [int(p == device) for p in range(self.partitions)])
         pairs = tuple((device, p) for p in range(self.partitions))
         return _whole(
             x
             if x.dtype is TOKEN
             else b.emit("collective-permute", [x], x.type, source_target_pairs=pairs)
-            for x in b.conditional(chosen, [idle, body], arguments)
+            for x in b.conditional(chosen, branches, arguments)
         )
 
 
@@ -229,7 +237,7 @@ _HANDLERS: dict[str, Callable[[Partitioner, Op, Sequence[Shard], Wanted], Sequen
     "call": Partitioner._call,
     "conditional": Partitioner._conditional,
     "manual-computation": Partitioner._manual,
-    "on-one-device": Partitioner._on_one_device,
+    "custom-call": Partitioner._custom_call,
     "opt-barrier": Partitioner._barrier,
     "reshape": Partitioner._reshape,
     "sharding-constraint": Partitioner._constraint,

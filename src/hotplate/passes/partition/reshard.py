@@ -11,6 +11,7 @@ from hotplate.ir.builder import Builder, binary_computation
 from hotplate.ir.graph import Op
 from hotplate.ir.sharding import WHOLE, Groups, Sharding, Tiling
 from hotplate.ir.types import S32, U32, ArrayType
+from hotplate.passes.collectives import look_up
 
 
 class Shard(NamedTuple):
@@ -26,17 +27,11 @@ class Resharder(NamedTuple):
     builder: Builder
     manual: Tiling
 
-    def look_up(self, table: list[int]) -> Op:
-        """The running partition's entry of a table."""
-        b = self.builder
-        partition = b.emit("partition-id", (), ArrayType(U32, ()))
-        return b.reshape(b.dynamic_slice(b.constant(np.array(table), S32), [partition], (1,)), ())
-
     def offset(self, tiling: Tiling, extent: int) -> Op:
         """Where the running partition's piece starts, among pieces of that extent."""
         if not tiling:
             return self.builder.constant(0, S32)
-        return self.look_up([piece * extent for piece in tiling.held])
+        return look_up(self.builder, [piece * extent for piece in tiling.held])
 
     def reshard(self, x: Shard, target: Sharding) -> Op:
         if x.sharding == target:
