@@ -10,34 +10,28 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from hotplate.ir.graph import Op
-
-ZEROS = -1
+from hotplate.plan.executable import Collective
 
 
-class Routes(NamedTuple):
-    """`table` is row-major [partition][chunk of its result][source partition, source chunk].
+class Route(NamedTuple):
+    """One chunk's way. At most one leads from any partition to any other."""
 
-    A source partition of `ZEROS` fills the chunk with zero bytes.
-    """
-
-    chunk_bytes: int
-    chunks: int
-    table: tuple[int, ...]
+    source: int
+    source_chunk: int
+    target: int
+    target_chunk: int
 
 
-def routes(op: Op, partitions: int) -> Routes:
-    """The exchange that a lowered collective stands for."""
-    if op.opcode == "collective-permute":
-        sources = {target: source for source, target in op.attrs["source_target_pairs"]}
-        table = [n for p in range(partitions) for n in (sources.get(p, ZEROS), 0)]
-        return Routes(op.array.nbytes, 1, tuple(table))
-    groups = op.attrs["replica_groups"]
-    rows = {
-        partition: [n for peer in group for n in (peer, rank if op.opcode == "all-to-all" else 0)]
+def routes(thunk: Collective) -> tuple[int, list[Route]]:
+    """The bytes in a chunk, and all routes. A partition that none leads to gets zeros."""
+    size = thunk.result_types[0].nbytes
+    if thunk.opcode == "collective-permute":
+        pairs = thunk.attrs["source_target_pairs"]
+        return size, [Route(source, 0, target, 0) for source, target in pairs]
+    groups, deals = thunk.attrs["replica_groups"], thunk.opcode == "all-to-all"
+    return size // len(groups[0]), [
+        Route(source, target_rank if deals else 0, target, source_rank)
         for group in groups
-        for rank, partition in enumerate(group)
-    }
-    chunks = len(groups[0])
-    table = [n for partition in range(partitions) for n in rows[partition]]
-    return Routes(op.array.nbytes // chunks, chunks, tuple(table))
+        for source_rank, source in enumerate(group)
+        for target_rank, target in enumerate(group)
+    ]
