@@ -8,8 +8,8 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 
-from hotplate.frontend import control, custom_calls, operations
-from hotplate.frontend.scope import Importer, Program
+from hotplate.frontend import collectives, control, custom_calls, operations, shardings
+from hotplate.frontend.scope import Importer, Program, scalar_attribute
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
 
@@ -17,6 +17,8 @@ IMPORTERS: dict[str, Importer] = {
     **operations.IMPORTERS,
     **control.IMPORTERS,
     **custom_calls.IMPORTERS,
+    **collectives.IMPORTERS,
+    **shardings.IMPORTERS,
 }
 
 BYTECODE_MAGIC = b"ML\xefR"
@@ -46,18 +48,21 @@ def parse(code: bytes | str) -> ir.Module:
 
 def import_module(source: ir.Module) -> Module:
     with source.context:
-        program = Program(source, IMPORTERS)
+        attributes = source.operation.attributes
+        partitions = scalar_attribute(source.operation, "mhlo.num_partitions", 1)
+        importers = IMPORTERS
+        if partitions > 1:
+            shardings.propagate(source)
+            importers = shardings.constraining(importers)
+        program = Program(source, importers, partitions)
         main = program.main()
         try:
             entry = program.function(main.attributes["sym_name"].value)
         except RecursionError:
             raise CompileError("the program's calls and regions are nested too deeply") from None
-        attributes = source.operation.attributes
         name = attributes["sym_name"].value if "sym_name" in attributes else "main"
-        module = Module(name, entry)
-        if "mhlo.num_partitions" in attributes:
-            module.partitions = attributes["mhlo.num_partitions"].value
-        _read_signature(main, module)
+        module = Module(name, entry, partitions=partitions)
+        _read_signature(program, main, module)
     return module
 
 
@@ -83,8 +88,8 @@ def _expand_chlo(module: ir.Module) -> None:
     passmanager.PassManager.parse(pipeline, module.context).run(module.operation)
 
 
-def _read_signature(main: ir.Operation, module: Module) -> None:
-    """Donation and memory kinds, which JAX writes beside the arguments and results of `main`."""
+def _read_signature(program: Program, main: ir.Operation, module: Module) -> None:
+    """Donation, memory kinds and shardings, which stand beside `main`'s arguments and results."""
     arguments, results = _annotations(main, "arg_attrs"), _annotations(main, "res_attrs")
     for number, annotations in enumerate(arguments):
         if "tf.aliasing_output" in annotations:
@@ -95,6 +100,10 @@ def _read_signature(main: ir.Operation, module: Module) -> None:
         kinds = [v["mhlo.memory_kind"].value if "mhlo.memory_kind" in v else "" for v in values]
         if any(kinds):
             module.attrs[key] = tuple(kind or "device" for kind in kinds)
+    if module.partitions > 1:
+        entry = module.entry
+        module.attrs["parameter_shardings"] = shardings.signature(program, arguments, entry.parameters)
+        module.attrs["result_shardings"] = shardings.signature(program, results, entry.results)
 
 
 def _annotations(function: ir.Operation, key: str) -> list[Any]:

@@ -28,8 +28,9 @@ TERMINATORS = frozenset({"func.return", "stablehlo.return", "sdy.return", "mhlo.
 class Program:
     """What all scopes share: the functions, each imported once, and the decoded attributes."""
 
-    def __init__(self, source: ir.Module, importers: Mapping[str, Importer]) -> None:
+    def __init__(self, source: ir.Module, importers: Mapping[str, Importer], partitions: int) -> None:
         self.importers = importers
+        self.partitions = partitions
         self.symbols: dict[str, ir.Operation] = {
             op.attributes["sym_name"].value: op.operation
             for op in source.body.operations

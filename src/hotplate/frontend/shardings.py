@@ -127,7 +127,7 @@ def _manual_computation(scope: Scope, op: ir.Operation, *operands: Op) -> list[V
     if scope.program.partitions == 1:
         return nest(op.results, scope.call(body, operands))
     inputs, outputs = (meshes.per_value(op.attributes[f"{side}_shardings"]) for side in ("in", "out"))
-    names = [name.value for name in sdy.ManualAxesAttr(op.attributes["manual_axes"])]
+    names = list(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
     meshed = (meshes.axes_of(scope.program, sharding) for sharding in inputs + outputs)
     axes = next(filter(None, meshed), {})
 

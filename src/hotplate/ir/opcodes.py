@@ -79,6 +79,10 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "copy-done": (),
     "partition-id": (),
     "replica-id": (),
+    # The partitioner removes these two. In the second, which is shard_map, `axes` is the tiling by
+    # its own axes, and the shardings say how those divide each operand and result.
+    "sharding-constraint": ("sharding",),
+    "manual-computation": ("to_apply", "axes", "in_shardings", "out_shardings"),
     "all-gather": ("dimension", "replica_groups"),
     "all-reduce": ("replica_groups", "to_apply"),
     "all-to-all": ("split_dimension", "concat_dimension", "replica_groups"),

@@ -207,7 +207,7 @@ def _concatenate(op: Op) -> None:
     )
 
 
-@rule("copy", "collective-broadcast", "collective-permute")
+@rule("copy", "collective-broadcast", "collective-permute", "sharding-constraint")
 def _unchanged(op: Op) -> None:
     _same("the result", [op], _operands(op, 1))
 
@@ -473,6 +473,14 @@ def _call(op: Op) -> None:
     (callee,) = op.called()
     _signature(callee, op.operands, callee.results)
     _gives_tuple(op, callee.results)
+
+
+@rule("manual-computation")
+def _manual_computation(op: Op) -> None:
+    body = op.attrs["to_apply"]
+    arguments = [s.local(x.array) for s, x in zip(op.attrs["in_shardings"], op.operands)]
+    results = [s.local(type_) for s, type_ in zip(op.attrs["out_shardings"], leaves(op.type))]
+    _signature(body, arguments, results)
 
 
 @rule("conditional")

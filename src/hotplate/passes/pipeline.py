@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
+from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.context import PassContext
+from hotplate.passes.partition import partition
 
 CPU = frozenset({"cpu"})
 NVIDIA = frozenset({"nvidia"})
@@ -31,6 +33,8 @@ class Pass(NamedTuple):
 
 PASSES: list[Pass] = [
     # Partition.
+    Pass("partition", partition),
+    Pass("lower-collectives", lower_collectives),
     # Simplify and expand.
     # Offload.
     # Fuse and assign layouts.

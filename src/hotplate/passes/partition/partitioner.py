@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -17,7 +18,6 @@ from hotplate.passes.partition.choice import Choice, reshaped
 from hotplate.passes.partition.local import LOCAL_FORMS, leaves_terms, unchanged
 from hotplate.passes.partition.reshard import Resharder, Shard
 from hotplate.passes.partition.rules import RULES, rule_for
-from hotplate.settings import explain
 
 Wanted = Sequence[Sharding | None]
 """For each result of an operation, the sharding that a constraint asks for, if one does."""
@@ -38,7 +38,8 @@ def partition_module(module: Module, context: PassContext) -> Module:
     local = Partitioner(module.partitions, WHOLE, gathered).function(entry, parameters, results)
     if context.settings.explain:
         for reason in gathered:
-            explain(f"{module.name}: {reason}, so it is computed on gathered operands")
+            message = "hotplate: %s: %s, so it is computed on gathered operands"
+            logging.getLogger("hotplate").warning(message, module.name, reason)
     shardings = {"parameter_shardings": parameters, "result_shardings": results}
     return replace(module, entry=local, attrs=module.attrs | shardings)
 

@@ -207,10 +207,12 @@ static Error *prepare_and_run(const Call *call, Team *team) {
 Error *execute(const Call *call) {
     if (!call->count) return NULL;
     Run only, *runs = call->count > 1 ? new_aligned_record(call->count * sizeof(Run)) : &only;
-    Team team = {runs, call->count, call->cancel};
+    Team team = {runs, call->count, call->cancel, NULL};
+    if (call->count > 1) team.slots = NEW(char *_Atomic, (size_t)call->count * call->count);
     for (int i = 0; i < call->count; i++) begin_run(&runs[i], &call->parts[i], &team);
     Error *error = prepare_and_run(call, &team);
     for (int i = 0; i < call->count; i++) end_run(&runs[i]);
     if (runs != &only) free(runs);
+    free(team.slots);
     return error;
 }

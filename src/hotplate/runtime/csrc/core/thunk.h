@@ -40,6 +40,7 @@ typedef struct {
     int count;
     // Set by Ctrl-C and when any of the runs fails. Whoever waits for another run must poll it.
     _Atomic int32_t *cancel;
+    char *_Atomic *slots;  // where two runs meet in a collective: [sender][receiver]
 } Team;
 
 struct Run {
@@ -59,9 +60,9 @@ struct Run {
     Block *workspace;
     Error *error;  // what a kernel could not return
 
-    // For collectives: what this run shows to the others, and how far it has come.
-    _Alignas(64) void *const *_Atomic shown;
-    _Atomic uint32_t progress, sleepers;
+    // For collectives: how many transfers other runs have made for this one.
+    _Alignas(64) _Atomic uint32_t progress;
+    _Atomic uint32_t sleepers;
 };
 
 Error *run_sequence(const Sequence *sequence, Run *run);

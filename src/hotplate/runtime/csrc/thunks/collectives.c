@@ -81,9 +81,7 @@ static Error *start(Run *run, const Transfer *transfer, void *const *args, size_
 
 static Error *finish(Run *run, Messages *messages, uint32_t awaited) {
     for (uint32_t seen; (seen = run->progress) != awaited || messages->count;) {
-        int32_t cancel = *run->team->cancel;
-        if (cancel & CANCEL_INTERRUPTED) return error_new(CANCELLED, "A collective was interrupted.");
-        if (cancel) return error_new(ABORTED, "Another device failed during a collective.");
+        TRY(run_cancelled(run));
         if (messages->count) {
             TRY(messages_poll(messages));
         } else {

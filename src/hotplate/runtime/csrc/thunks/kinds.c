@@ -2,6 +2,7 @@
 
 #include "core/system.h"
 #include "thunks/basic.h"
+#include "thunks/collectives.h"
 
 static const struct {
     const char *name;
@@ -14,6 +15,8 @@ static const struct {
     {"conditional", run_conditional},
     {"async-start", run_async_start},
     {"async-done", run_async_done},
+    {"exchange", run_exchange},
+    {"partition-id", run_partition_id},
 };
 
 ThunkFunction *thunk_kind_named(const char *name) {
