@@ -35,7 +35,7 @@ def parse(code: bytes | str) -> ir.Module:
     try:
         if isinstance(code, bytes) and code.startswith(BYTECODE_MAGIC):
             module = stablehlo.deserialize_portable_artifact(context, code)
-            has_chlo = b"chlo\0" in code[:256]  # Bytecode opens with a list of its dialects.
+            has_chlo = b"chlo\0" in code  # The dialect's name, in the table of strings.
         else:
             text = code if isinstance(code, str) else code.decode()
             module, has_chlo = ir.Module.parse(text, context), "chlo." in text
@@ -91,10 +91,10 @@ def _expand_chlo(module: ir.Module) -> None:
 def _read_signature(program: Program, main: ir.Operation, module: Module) -> None:
     """Donation, memory kinds and shardings, which stand beside `main`'s arguments and results."""
     arguments, results = _annotations(main, "arg_attrs"), _annotations(main, "res_attrs")
-    for number, annotations in enumerate(arguments):
-        if "tf.aliasing_output" in annotations:
-            module.donated[number] = annotations["tf.aliasing_output"].value
-        elif "jax.buffer_donor" in annotations and annotations["jax.buffer_donor"].value:
+    for number, notes in enumerate(arguments):
+        if "tf.aliasing_output" in notes:
+            module.donated[number] = notes["tf.aliasing_output"].value
+        elif "jax.buffer_donor" in notes and notes["jax.buffer_donor"].value:
             module.donated[number] = None
     for key, values in ("parameter_memory_kinds", arguments), ("result_memory_kinds", results):
         kinds = [v["mhlo.memory_kind"].value if "mhlo.memory_kind" in v else "" for v in values]

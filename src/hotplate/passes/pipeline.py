@@ -15,6 +15,8 @@ from hotplate.ir.graph import Module
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.context import PassContext
 from hotplate.passes.partition import partition
+from hotplate.passes.hoist import hoist
+from hotplate.passes.simplify import simplify
 
 CPU = frozenset({"cpu"})
 NVIDIA = frozenset({"nvidia"})
@@ -36,6 +38,8 @@ PASSES: list[Pass] = [
     Pass("partition", partition),
     Pass("lower-collectives", lower_collectives),
     # Simplify and expand.
+    Pass("simplify", simplify),
+    Pass("hoist", hoist),
     # Offload.
     # Fuse and assign layouts.
 ]

@@ -1,0 +1,76 @@
+"""Moves work that is the same on every trip out of loops.
+
+Views and expansions stay inside: there they fuse into their readers, while outside they would have
+to be stored. So does arithmetic on scalars, which costs less than the kernel that it would become.
+"""
+
+from __future__ import annotations
+
+from hotplate.ir.builder import Builder
+from hotplate.ir.graph import Computation, Module, Op
+from hotplate.ir.opcodes import ELEMENTWISE
+from hotplate.ir.rewriting import Replacement, inline, remove_dead_code, rewrite_module
+from hotplate.ir.types import ArrayType
+from hotplate.passes.context import PassContext
+from hotplate.passes.prune import prune
+
+_VIEWS = frozenset({
+    "bitcast", "bitcast-convert", "broadcast", "constant", "dynamic-slice", "iota", "pad",
+    "reshape", "reverse", "slice", "transpose",
+})  # fmt: skip
+_HEAVY = frozenset(
+    {"convolution", "cumulative", "dot", "reduce", "reduce-window", "scatter", "sort"}
+)
+_MOVABLE = ELEMENTWISE | _VIEWS | _HEAVY | {"concatenate", "dynamic-update-slice", "gather"}
+
+
+def hoist(module: Module, context: PassContext) -> Module:
+    hoisted = rewrite_module(module, {"while": _hoist_from_loop})
+    return prune(hoisted, context)
+
+
+def _worth_hoisting(body: Computation) -> tuple[list[Op], list[Op]]:
+    """The invariant operations, and those among them to compute before the loop."""
+    largest_input = {x: x.array.size for x, y in zip(body.parameters, body.results) if x is y}
+    wanted = set(body.results)
+    for op in body.ops:
+        is_movable = op.opcode in _MOVABLE and isinstance(op.type, ArrayType)
+        if is_movable and all(x in largest_input for x in op.operands):
+            own = op.array.size if op.opcode == "constant" or op.opcode in _HEAVY else 1
+            largest_input[op] = max([own, *[largest_input[x] for x in op.operands]])
+        else:
+            wanted.update(op.operands)
+    hoisted = []
+    for op in reversed(largest_input):
+        if op in wanted and op.opcode != "parameter":
+            is_view = op.opcode in _VIEWS or op.opcode == "convert"
+            if not is_view and 1 < largest_input[op] >= op.array.size:
+                hoisted.append(op)
+            else:
+                wanted.update(op.operands)
+    return list(largest_input), hoisted[::-1]
+
+
+def _hoist_from_loop(b: Builder, loop: Op) -> Replacement:
+    condition, body = loop.attrs["condition"], loop.attrs["body"]
+    invariant, hoisted = _worth_hoisting(body)
+    if not hoisted:
+        return None
+    before = remove_dead_code(Computation(body.name, body.parameters, invariant, hoisted))
+    values = inline(b, before, loop.operands)
+    b.location = loop.location
+
+    count = len(body.parameters)
+    types = [x.array for x in (*body.parameters, *hoisted)]
+    inner = Builder()
+    parameters = [inner.parameter(type_) for type_ in types]
+    gone = set(hoisted)
+    rest = [op for op in body.ops if op not in gone]
+    opened = Computation(body.name, [*body.parameters, *hoisted], rest, [*body.results, *hoisted])
+    new_body = remove_dead_code(inner.build(body.name, inline(inner, opened, parameters)))
+
+    inner = Builder()
+    parameters = [inner.parameter(type_) for type_ in types]
+    new_condition = inner.build(condition.name, inline(inner, condition, parameters[:count]))
+    attrs = {**loop.attrs, "condition": new_condition, "body": new_body}
+    return b.emit_many("while", [*loop.operands, *values], types, **attrs)[:count]
