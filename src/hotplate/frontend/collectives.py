@@ -6,15 +6,17 @@ of partitions. An operation on several arrays becomes one for each.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from jaxlib.mlir import ir
 
+from hotplate.frontend import meshes
 from hotplate.frontend.scope import Importer, Scope
 from hotplate.ir.errors import CompileError, UnsupportedError
 from hotplate.ir.graph import Op
-from hotplate.ir.sharding import Groups
+from hotplate.ir.sharding import Groups, product
 from hotplate.ir.types import U32, ArrayType
 
 _COUNT_REPLICAS = ("stablehlo.all_gather", "stablehlo.all_reduce", "stablehlo.reduce_scatter")
@@ -24,10 +26,22 @@ _COUNT_REPLICAS = ("stablehlo.all_gather", "stablehlo.all_reduce", "stablehlo.re
 def _rows(scope: Scope, op: ir.Operation, name: str) -> Groups:
     attribute = op.attributes[name]
     if not isinstance(attribute, ir.DenseElementsAttr):
-        raise UnsupportedError(f"{name} given as {attribute}", scope.location)
+        return _along_axes(scope, str(attribute))
     count, width = attribute.type.shape
     flat = scope.integers(op, name) if count * width else ()
     return tuple(tuple(p for p in flat[i * width : (i + 1) * width] if p >= 0) for i in range(count))
+
+
+def _along_axes(scope: Scope, text: str) -> Groups:
+    """Groups that are written as axes of a mesh, for which the bindings have no accessors."""
+    mesh = re.search(r"mesh = @([\w.$]+)", text)
+    names = re.findall(r'axis_ref<name = "([^"\\]*)">', text)
+    if mesh is None or len(names) != text.count("axis_ref<"):
+        raise UnsupportedError(f"the replica groups {text}", scope.location)
+    axes = meshes.axes_of(scope.program, scope.program.symbols[mesh[1]].attributes["mesh"])
+    across = product([axes.pop(name) for name in names])
+    alone = tuple((partition,) for partition in range(scope.program.partitions))
+    return across.groups(within=product(axes.values())) or alone
 
 
 def _groups(scope: Scope, op: ir.Operation) -> Groups:

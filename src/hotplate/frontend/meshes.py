@@ -18,22 +18,22 @@ def per_value(attribute: ir.Attribute) -> list[ir.Attribute]:
     return list(sdy.TensorShardingPerValueAttr(attribute).shardings)
 
 
-def _mesh(program: Program, sharding: ir.Attribute) -> Any:
+def mesh_of(program: Program, sharding: ir.Attribute) -> ir.Attribute:
     mesh = sdy.TensorShardingAttr(sharding).mesh_or_ref
     if isinstance(mesh, ir.FlatSymbolRefAttr):
-        mesh = program.symbols[mesh.value].attributes["mesh"]
-    return sdy.MeshAttr(mesh)
+        return program.symbols[mesh.value].attributes["mesh"]
+    return mesh
 
 
 def only_device(program: Program, sharding: ir.Attribute) -> int | None:
     """The partition that a sharding names, if it puts everything on one."""
-    mesh = _mesh(program, sharding)
+    mesh = sdy.MeshAttr(mesh_of(program, sharding))
     return mesh.device_ids[0] if len(mesh.device_ids) == 1 and not mesh.axes else None
 
 
-def axes_of(program: Program, sharding: ir.Attribute) -> dict[str, Tiling]:
-    """The axes of a sharding's mesh, by name."""
-    mesh = _mesh(program, sharding)
+def axes_of(program: Program, attribute: ir.Attribute) -> dict[str, Tiling]:
+    """The axes of a mesh, by name."""
+    mesh = sdy.MeshAttr(attribute)
     sizes = {axis.name: axis.size for axis in map(sdy.MeshAxisAttr, mesh.axes)}
     stride = math.prod(sizes.values())
     if stride not in (1, program.partitions):
@@ -50,7 +50,7 @@ def axes_of(program: Program, sharding: ir.Attribute) -> dict[str, Tiling]:
 def decode(program: Program, attribute: ir.Attribute, rank: int) -> Sharding:
     sharding: Sharding | None = program.decoded.get((attribute, rank))
     if sharding is None:
-        axes = axes_of(program, attribute)
+        axes = axes_of(program, mesh_of(program, attribute))
         sharding = program.decoded[attribute, rank] = over(axes, axes, attribute, rank)
     return sharding
 

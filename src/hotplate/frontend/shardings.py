@@ -128,8 +128,8 @@ def _manual_computation(scope: Scope, op: ir.Operation, *operands: Op) -> list[V
         return nest(op.results, scope.call(body, operands))
     inputs, outputs = (meshes.per_value(op.attributes[f"{side}_shardings"]) for side in ("in", "out"))
     names = list(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
-    meshed = (meshes.axes_of(scope.program, sharding) for sharding in inputs + outputs)
-    axes = next(filter(None, meshed), {})
+    used = (meshes.mesh_of(scope.program, sharding) for sharding in inputs + outputs)
+    axes = next(filter(None, (meshes.axes_of(scope.program, mesh) for mesh in used)), {})
 
     def manual_parts(shardings: list[ir.Attribute], values: Sequence[Op]) -> tuple[Sharding, ...]:
         return tuple(meshes.over(names, axes, s, len(x.shape)) for s, x in zip(shardings, values))
