@@ -8,14 +8,14 @@ In one process, or in two processes of two devices each:
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import transformer
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-
-import transformer
 
 DEVICES = 4
 
@@ -56,8 +56,10 @@ def prepare(
 
     state = transformer.initial_state(layers)
     shardings = jax.tree.map_with_path(sharding_of, state)
-    update = jax.jit(transformer.step, donate_argnums=0, out_shardings=(shardings, None))
-    data = (place(b, NamedSharding(mesh, strategy.batch)) for b in transformer.batches(steps))
+    of_batch = NamedSharding(mesh, strategy.batch)
+    step = partial(transformer.step, sharding=of_batch)
+    update = jax.jit(step, donate_argnums=0, out_shardings=(shardings, None))
+    data = (place(batch, of_batch) for batch in transformer.batches(steps))
     return update, jax.tree.map(place, state, shardings), data
 
 

@@ -1,6 +1,6 @@
 """Train a small transformer, in plain JAX, to predict the next byte of this file.
 
-    JAX_PLATFORMS=hotplate python examples/transformer.py
+JAX_PLATFORMS=hotplate python examples/transformer.py
 """
 
 import argparse
@@ -70,11 +70,14 @@ def attend(block: Tree, x: jax.Array) -> jax.Array:
     return jnp.einsum("bhqk,bkhd->bqhd", weights, v).reshape(x.shape) @ block["out"]
 
 
-def loss_of(params: Tree, tokens: jax.Array, z_loss: bool) -> jax.Array:
-    x = params["tokens"][tokens[:, :-1]] + params["positions"]
+def loss_of(params: Tree, tokens: jax.Array, z_loss: bool, sharding: Any) -> jax.Array:
+    def pin(x: jax.Array) -> jax.Array:
+        return x if sharding is None else jax.lax.with_sharding_constraint(x, sharding)
+
+    x = pin(params["tokens"][tokens[:, :-1]]) + params["positions"]
     for block in params["blocks"]:
-        x += attend(block, normalise(x))
-        x += jax.nn.gelu(normalise(x) @ block["up"]) @ block["down"]
+        x = pin(x + attend(block, normalise(x)))
+        x = pin(x + jax.nn.gelu(normalise(x) @ block["up"]) @ block["down"])
     logits = normalise(x) @ params["head"]
     loss = -jnp.take_along_axis(jax.nn.log_softmax(logits), tokens[:, 1:, None], -1).mean()
     if z_loss:
@@ -82,9 +85,11 @@ def loss_of(params: Tree, tokens: jax.Array, z_loss: bool) -> jax.Array:
     return loss
 
 
-def step(state: State, tokens: jax.Array, z_loss: bool = False) -> tuple[State, jax.Array]:
-    """One update by Adam, and the loss before it."""
-    loss, grads = jax.value_and_grad(loss_of)(state.params, tokens, z_loss)
+def step(
+    state: State, tokens: jax.Array, z_loss: bool = False, sharding: Any = None
+) -> tuple[State, jax.Array]:
+    """One update by Adam, and the loss before it. `sharding` is that of the activations."""
+    loss, grads = jax.value_and_grad(loss_of)(state.params, tokens, z_loss, sharding)
     count = state.count + 1
     mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state.mean, grads)
     variance = jax.tree.map(lambda v, g: 0.99 * v + 0.01 * g**2, state.variance, grads)
