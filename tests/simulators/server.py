@@ -53,10 +53,12 @@ class Server:
         return ""
 
 
-def serve(arena: int, connection: int) -> None:
-    server = Server(arena)
-    with open(connection) as requests, open(os.dup(connection), "w") as replies:
-        for line in requests:
+def serve() -> None:
+    """The driver gives us a socket as standard input, and the arena as standard output."""
+    server = Server(os.dup(1))
+    os.dup2(2, 1)
+    with open(os.dup(0), "w") as replies:
+        for line in sys.stdin:
             command, *words = line.split()
             try:
                 reply = f"ok {getattr(server, command)(*words)}"
@@ -66,4 +68,4 @@ def serve(arena: int, connection: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(*map(int, sys.argv[1:]))
+    serve()

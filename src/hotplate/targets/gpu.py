@@ -35,9 +35,7 @@ class GpuTarget(Target):
     """Triton's `input_precision` for JAX's default and high precisions."""
     has_f64_matrices: bool = False
     pipeline_stages: int = 2
-    lacking_math: tuple[str, ...] = ()
-    """Functions that Triton's math library lacks here."""
-    icache_flush: str = ""
+    icache_flush: str = dataclasses.field(default="", repr=False)
     """Assembly that invalidates a core's instruction cache, if there is any."""
 
     @property
@@ -77,7 +75,7 @@ SM_90 = dataclasses.replace(
 SM_100 = dataclasses.replace(SM_90, name="sm_100", cores=148, matrix_instruction="tcgen05")
 GFX90A = GpuTarget(
     "gfx90a", "amd", (7, 0), warp_size=64, shared_bytes=64 * KIB, cores=110,
-    matrix_instruction="v_mfma", lacking_math=("cbrt", "clz", "popc", "rint"),
+    matrix_instruction="v_mfma",
     # The invalidation is asynchronous, and the no-ops give it time to end.
     icache_flush="\n".join(["s_icache_inv", *["s_nop 0"] * 16]),
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Runs the LLVM IR that Triton made for gfx90a or gfx942 on the host, with a fiber for each lane."""
+"""Runs Triton's LLVM IR for gfx90a or gfx942 on the host, with a fiber for each lane."""
 
 from simulators.amd.kernel import Kernel
 

@@ -69,7 +69,7 @@ def _warp_product(threads: Threads, instruction: Instruction) -> None:
 def _described_matrix(
     threads: Threads, descriptor: Operand, type_name: str, shape: tuple[int, int], transposed: int
 ) -> np.ndarray:
-    """For each warp, the [rows or columns, depth] matrix that its descriptor finds in shared memory."""
+    """For each warp, the matrix, with depth last, that its descriptor finds in shared memory."""
     dtype = TYPES[type_name]
     fields = threads.read(descriptor, U64)[::_WARP_GROUP, None, None]
     start, leading, stride = ((fields >> n & 0x3FFF).astype(np.int64) * 16 for n in (0, 16, 32))

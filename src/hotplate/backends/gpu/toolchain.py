@@ -41,8 +41,6 @@ class Options(NamedTuple):
     """The name and type of each, and whether 16 divides it."""
     warps: int = 4
     stages: int = 1
-    contract: bool = False
-    """Whether a product and a sum may become an FMA."""
 
 
 class Binary(NamedTuple):
@@ -104,7 +102,7 @@ def _request(
         "options": {
             "num_warps": options.warps,
             "num_stages": options.stages,
-            "enable_fp_fusion": options.contract,
+            "enable_fp_fusion": False,  # We choose each FMA ourselves.
             "sanitize_overflow": False,
         },
         "listings": listings,

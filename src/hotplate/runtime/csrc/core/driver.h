@@ -49,6 +49,8 @@ typedef struct {
     // Either side may be in device, pinned or ordinary memory.
     Error *(*copy)(void *self, Stream *stream, void *to, const void *from, size_t bytes);
     Error *(*launch)(void *self, Stream *stream, const Launch *launch);
+    // Several launches in order, which the driver may replay as one graph. NULL on the host.
+    Error *(*launch_all)(void *self, Stream *stream, const Launch *launches, size_t count);
     Error *(*call_host)(void *self, Stream *stream, void (*function)(void *), void *argument);
 
     Error *(*create_event)(void *self, Event **event);
