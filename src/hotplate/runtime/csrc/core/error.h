@@ -13,7 +13,7 @@ typedef enum {
 } ErrorCode;
 
 typedef struct Error {
-    const void *methods;  // PJRT expects this word; pjrt/ fills it in
+    const void *methods;  // PJRT reserves this word, and lets it be NULL
     ErrorCode code;
     char message[];
 } Error;
