@@ -18,7 +18,8 @@ typedef struct Error {
     char message[];
 } Error;
 
-Error *error_new(ErrorCode code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+Error *error_new(ErrorCode code, const char *format, ...)
+    __attribute__((format(printf, 2, 3), returns_nonnull));
 Error *error_copy(const Error *error);
 void error_free(Error *error);
 const char *error_code_name(ErrorCode code);
