@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-C_SOURCES := $(wildcard src/hotplate/runtime/csrc/*.c)
-C_HEADERS := $(wildcard src/hotplate/runtime/csrc/*.h)
+CSRC := src/hotplate/runtime/csrc
+C_SOURCES := $(wildcard $(CSRC)/*/*.c)
+C_HEADERS := $(wildcard $(CSRC)/*/*.h)
 PYTHON_INCLUDE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
 .PHONY: dev demo test test-full lint format bench clean
@@ -24,7 +25,8 @@ lint: dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(CC) -std=c11 -Wall -Wextra -Werror -fsyntax-only -isystem $(PYTHON_INCLUDE) $(C_SOURCES)
+	$(CC) -std=c11 -Wall -Wextra -Werror -fsyntax-only -D_GNU_SOURCE -DPy_LIMITED_API=0x030B0000 \
+		-I $(CSRC) -isystem $(PYTHON_INCLUDE) $(C_SOURCES)
 
 format: dev
 	$(BIN)/ruff check --fix-only

@@ -15,7 +15,8 @@ static void unlock(Array *array) {
 }
 
 static Error *deleted(void) {
-    return error_new(INVALID_ARGUMENT, "Invalid buffer passed: buffer has been deleted or donated.");
+    return error_new(INVALID_ARGUMENT,
+                     "Invalid buffer passed: buffer has been deleted or donated.");
 }
 
 Array *array_new(Block *block, const ArrayType *type) {

@@ -28,10 +28,11 @@ static void *take_workspace(Context *context, int64_t bytes) {
 static void begin_run(Run *run, const Part *part, Team *team) {
     const Program *program = part->program;
     size_t events = program->event_count ? program->event_count + 1 : 0;
-    void **tables = NEW(void *, program->allocation_count + program->buffer_count +
-                                    program->max_args + events);
+    void **tables =
+        NEW(void *, program->allocation_count + program->buffer_count + program->max_args + events);
     *run = (Run){
-        .context = {pool_parallel, take_workspace, NULL, team->cancel, part->device->options.threads},
+        .context = {pool_parallel, take_workspace, NULL, team->cancel,
+                    part->device->options.threads},
         .program = program,
         .device = part->device,
         .team = team,
@@ -78,7 +79,8 @@ static Error *hold_arguments(Run *run, const Part *part) {
 
 static Error *allocate(Run *run, size_t index, Lifetime lifetime, Block **block) {
     const Allocation *allocation = &run->program->allocations[index];
-    return block_new(&run->device->allocators[allocation->space], allocation->bytes, lifetime, block);
+    return block_new(&run->device->allocators[allocation->space], allocation->bytes, lifetime,
+                     block);
 }
 
 static Error *replace_by_copy(Run *run, size_t index) {
@@ -149,7 +151,8 @@ static Error *join_side_streams(Run *run) {
     for (int i = 0; run->started >> i; i++) {
         if (!(run->started >> i & 1)) continue;
         Event *event = run->events[run->program->event_count];
-        error = error_first(error, device->driver->record(device->self, device->side_streams[i], event));
+        error = error_first(error,
+                            device->driver->record(device->self, device->side_streams[i], event));
         error = error_first(error, device->driver->wait(device->self, NULL, event));
     }
     return error;

@@ -59,5 +59,6 @@ Error *run_traced(const Thunk *thunk, void *const *args, Run *run) {
         return error;
     }
     error = thunk->run(thunk, args, run);
-    return error_first(error, device->driver->call_host(device->self, run->stream, close_span, span));
+    return error_first(error,
+                       device->driver->call_host(device->self, run->stream, close_span, span));
 }

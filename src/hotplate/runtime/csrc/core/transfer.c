@@ -36,7 +36,8 @@ static Loops plan_loops(const ArrayType *type, const int64_t *host_strides, bool
         if (axis.size == 1) continue;
         if (!last && axis.to == (int64_t)loops.unit && axis.from == axis.to) {
             loops.unit *= axis.size;
-        } else if (last && axis.to == last->to * last->size && axis.from == last->from * last->size) {
+        } else if (last && axis.to == last->to * last->size &&
+                   axis.from == last->from * last->size) {
             last->size *= axis.size;
         } else {
             loops.axes[loops.count++] = axis;
@@ -53,8 +54,8 @@ static inline __attribute__((always_inline)) void copy_plane(char *to, const cha
         for (int64_t left = 0; left < inner.size; left += TILE) {
             for (int64_t i = top; i < top + TILE && i < outer.size; i++) {
                 for (int64_t j = left; j < left + TILE && j < inner.size; j++) {
-                    memcpy(to + i * outer.to + j * inner.to,
-                           from + i * outer.from + j * inner.from, unit);
+                    memcpy(to + i * outer.to + j * inner.to, from + i * outer.from + j * inner.from,
+                           unit);
                 }
             }
         }

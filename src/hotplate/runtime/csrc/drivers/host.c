@@ -32,9 +32,20 @@ struct Work {
     enum { COPY, LAUNCH, CALL, WAIT, QUIT } kind;
     Work *next;
     union {
-        struct { void *to; const void *from; size_t bytes; } copy;
-        struct { Kernel *kernel; const void *constants; void **args; } launch;
-        struct { void (*function)(void *); void *argument; } call;
+        struct {
+            void *to;
+            const void *from;
+            size_t bytes;
+        } copy;
+        struct {
+            Kernel *kernel;
+            const void *constants;
+            void **args;
+        } launch;
+        struct {
+            void (*function)(void *);
+            void *argument;
+        } call;
         Event event;
     };
 };

@@ -56,8 +56,9 @@ typedef struct {
 static Error *plugin_attributes(PluginAttributes *record) {
     static const char name[] = "stablehlo_current_version";
     static const int64_t version[] = {1, 13, 7};
-    static const NamedValue attribute = {sizeof attribute, NULL, name, sizeof name - 1, VALUE_INTEGERS,
-                                         .integers = version, COUNT_OF(version)};
+    static const NamedValue attribute = {sizeof attribute, NULL,           name,
+                                         sizeof name - 1,  VALUE_INTEGERS, .integers = version,
+                                         COUNT_OF(version)};
     record->items = &attribute;
     record->count = 1;
     return NULL;

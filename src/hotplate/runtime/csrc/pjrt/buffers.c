@@ -4,7 +4,7 @@
 #include "core/system.h"
 
 // By PJRT's number for the type. A type narrower than a byte takes a whole one.
-static const uint8_t ELEMENT_SIZES[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2, 8,
+static const uint8_t ELEMENT_SIZES[] = {0,  1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2, 8,
                                         16, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1};
 
 typedef struct {

@@ -30,7 +30,8 @@ static PyObject *option_pairs(const Create *record) {
     PyObject *pairs = PyList_New(record->option_count);
     for (size_t i = 0; pairs && i < record->option_count; i++) {
         const NamedValue *option = &record->options[i];
-        PyObject *pair = Py_BuildValue("s#N", option->name, option->name_size, option_value(option));
+        PyObject *pair =
+            Py_BuildValue("s#N", option->name, option->name_size, option_value(option));
         if (!pair || PyList_SetItem(pairs, i, pair)) Py_CLEAR(pairs);
     }
     return pairs;
@@ -39,7 +40,8 @@ static PyObject *option_pairs(const Create *record) {
 static bool add_device(Client *client, PyObject *description) {
     ClientDevice *device = client->devices[client->device_count++] = NEW(ClientDevice, 1);
     PyObject *core;
-    if (!PyArg_ParseTuple(description, "iisO", &device->id, &device->process, &device->kind, &core)) {
+    if (!PyArg_ParseTuple(description, "iisO", &device->id, &device->process, &device->kind,
+                          &core)) {
         return false;
     }
     client_device_init(device);
@@ -139,7 +141,8 @@ typedef struct {
 
 static Error *lookup_device(Lookup *record) {
     record->device = client_find_device(record->client, record->id);
-    return record->device ? NULL : error_new(INVALID_ARGUMENT, "There is no device %d.", record->id);
+    return record->device ? NULL
+                          : error_new(INVALID_ARGUMENT, "There is no device %d.", record->id);
 }
 
 static Error *lookup_addressable_device(Lookup *record) {

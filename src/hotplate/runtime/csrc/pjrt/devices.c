@@ -6,8 +6,8 @@ void client_device_init(ClientDevice *device) {
     for (Space space = 0; space < SPACE_COUNT; space++) {
         Memory *memory = device->memory_list[space] = &device->memories[space];
         *memory = (Memory){.device = device, .space = space};
-        snprintf(memory->text, sizeof memory->text, "HotplateMemory(device=%d, kind=%s)", device->id,
-                 space_name(space));
+        snprintf(memory->text, sizeof memory->text, "HotplateMemory(device=%d, kind=%s)",
+                 device->id, space_name(space));
     }
 }
 

@@ -35,8 +35,9 @@ static void readiness_free(Readiness *readiness) {
 
 Error *readiness_of(Array *array, Readiness **result) {
     Device *device = array->device;
-    Error *error = array->block ? error_copy(array->error)
-                                : error_new(INVALID_ARGUMENT, "Buffer has been deleted or donated.");
+    Error *error = array->block
+                       ? error_copy(array->error)
+                       : error_new(INVALID_ARGUMENT, "Buffer has been deleted or donated.");
     *result = &READY;
     if (!error && device->driver->is_host) return NULL;
     Readiness *readiness = *result = copy_record(&(Readiness){.error = error}, sizeof(Readiness));
@@ -82,14 +83,9 @@ static Error *event_on_ready(OnReady *record) {
 }
 
 const Entry EVENT_ENTRIES[] = {
-    {0, error_destroy},
-    {1, error_message},
-    {2, error_code},
-    {132, do_nothing},
-    {5, event_destroy},
-    {6, event_is_ready},
-    {7, event_await},
-    {8, event_await},
-    {9, event_on_ready},
-    {0},
+    {0, error_destroy},  {1, error_message},
+    {2, error_code},     {132, do_nothing},
+    {5, event_destroy},  {6, event_is_ready},
+    {7, event_await},    {8, event_await},
+    {9, event_on_ready}, {0},
 };

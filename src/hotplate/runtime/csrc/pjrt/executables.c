@@ -85,8 +85,9 @@ static Error *create(const Client *client, const char *method, Bytes code, Bytes
     TRY(enter_python(&state));
     Executable *executable = *result = NEW(Executable, 1);
     executable->holds = 1;
-    executable->object = PyObject_CallMethod(client->object, method, "y#y#", code.size ? code.data : "",
-                                             code.size, options.size ? options.data : "", options.size);
+    executable->object =
+        PyObject_CallMethod(client->object, method, "y#y#", code.size ? code.data : "", code.size,
+                            options.size ? options.data : "", options.size);
     bool filled = executable->object && fill_executable(executable, client);
     Error *error = filled ? NULL : error_from_exception();
     leave_python(state);
@@ -100,7 +101,7 @@ typedef struct {
     const struct {
         RECORD_HEADER;
         Bytes code, format;
-    } *program;
+    } * program;
     Bytes options;
     Executable *executable;
 } Compile;
@@ -123,7 +124,8 @@ typedef struct {
 } Deserialize;
 
 static Error *deserialize(Deserialize *record) {
-    return create(record->client, "deserialize", record->saved, record->options, &record->executable);
+    return create(record->client, "deserialize", record->saved, record->options,
+                  &record->executable);
 }
 
 typedef struct {
@@ -136,7 +138,7 @@ typedef struct {
         int launch_id;
         const int64_t *kept;
         size_t kept_count;
-    } *options;
+    } * options;
     Array *const *const *arguments;
     size_t device_count, argument_count;
     Array **const *results;
@@ -149,11 +151,13 @@ static Error *execute_program(Execute *record) {
     const Loaded *loaded = executable->loaded;
     if (executable->deleted) return error_new(INVALID_ARGUMENT, "The executable has been deleted.");
     if (record->device_count != (size_t)loaded->count) {
-        return error_new(INVALID_ARGUMENT, "The executable needs arguments for %d devices, not %zu.",
-                         loaded->count, record->device_count);
+        return error_new(INVALID_ARGUMENT,
+                         "The executable needs arguments for %d devices, not %zu.", loaded->count,
+                         record->device_count);
     }
     if (record->only_device && record->only_device != executable->devices[0]) {
-        return error_new(INVALID_ARGUMENT, "The executable is not on %s.", record->only_device->text);
+        return error_new(INVALID_ARGUMENT, "The executable is not on %s.",
+                         record->only_device->text);
     }
     TRY(call_loaded(loaded, record->arguments, record->argument_count, record->results,
                     record->options->kept, record->options->kept_count));
@@ -191,7 +195,8 @@ static Error *is_deleted(Query *query) {
     return NULL;
 }
 
-static Error *answer_identity(Query *query, int part, Error *answer(Query *, const void *, size_t)) {
+static Error *answer_identity(Query *query, int part,
+                              Error *answer(Query *, const void *, size_t)) {
     const Strings *identity = &executable_of(query)->strings[IDENTITY];
     return answer(query, identity->items[part], identity->sizes[part]);
 }
@@ -223,7 +228,8 @@ static Error *addressable_devices(Query *query) {
 }
 
 static Error *logical_ids(Query *query) {
-    return answer_items(query, executable_of(query)->logical_ids, executable_of(query)->loaded->count);
+    return answer_items(query, executable_of(query)->logical_ids,
+                        executable_of(query)->loaded->count);
 }
 
 static size_t count_results(const Executable *executable) {

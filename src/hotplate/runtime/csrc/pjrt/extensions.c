@@ -8,7 +8,8 @@ enum { LAYOUTS_EXTENSION = 4, SHARDINGS_EXTENSION = 19 };
 static char *layout_text(size_t rank, const int64_t *minor_to_major) {
     char *text = NEW(char, 21 * rank + 3), *end = stpcpy(text, "{");
     for (size_t i = 0; i < rank; i++) {
-        end += sprintf(end, i ? ",%zu" : "%zu", minor_to_major ? (size_t)minor_to_major[i] : rank - 1 - i);
+        end += sprintf(end, i ? ",%zu" : "%zu",
+                       minor_to_major ? (size_t)minor_to_major[i] : rank - 1 - i);
     }
     *end = '}';
     return text;

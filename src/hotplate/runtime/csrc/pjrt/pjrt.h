@@ -138,7 +138,7 @@ typedef struct {
     ClientDevice **devices;  // one for each part of `loaded`, as are the next
     struct LogicalId {
         int replica, partition;
-    } *logical_ids;
+    } * logical_ids;
     Strings strings[STRING_LISTS];
     int *result_types;
     int64_t *result_dimensions;

@@ -75,8 +75,13 @@ static bool read_costs(PyObject *result, void *record) {
             const char *name = PyUnicode_AsUTF8AndSize(key, &size);
             if (!name) return false;
             executable->costs[executable->cost_count++] =
-                (NamedValue){sizeof(NamedValue), NULL, copy_record(name, size), size, VALUE_FLOAT,
-                             .real = PyFloat_AsDouble(value), 1};
+                (NamedValue){sizeof(NamedValue),
+                             NULL,
+                             copy_record(name, size),
+                             size,
+                             VALUE_FLOAT,
+                             .real = PyFloat_AsDouble(value),
+                             1};
         }
     }
     query->count = executable->cost_count;
@@ -98,7 +103,8 @@ static bool read_figures(PyObject *result, void *argument) {
     MemoryAnalysis *record = argument;
     Py_ssize_t wanted = (record->record_size - sizeof *record) / sizeof(int64_t);
     for (Py_ssize_t i = 0; i < wanted; i++) {
-        record->figures[i] = i < PyList_Size(result) ? PyLong_AsLongLong(PyList_GetItem(result, i)) : 0;
+        record->figures[i] =
+            i < PyList_Size(result) ? PyLong_AsLongLong(PyList_GetItem(result, i)) : 0;
     }
     return !PyErr_Occurred();
 }

@@ -55,7 +55,8 @@ static void sleep_if_exiting(void) {
 
 void protect_exit(void) {
     void *library = default_terminate ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
-    Terminate *(*set_terminate)(Terminate *) = library ? dlsym(library, "_ZSt13set_terminatePFvvE") : NULL;
+    Terminate *(*set_terminate)(Terminate *) =
+        library ? dlsym(library, "_ZSt13set_terminatePFvvE") : NULL;
     if (set_terminate) default_terminate = set_terminate(sleep_if_exiting);
 }
 
@@ -133,9 +134,10 @@ Error *call_loaded(const Loaded *loaded, Array *const *const *arguments, size_t 
     if (!loaded->count) return NULL;
     const Program *program = loaded->parts[0].program;
     if (argument_count != program->parameter_count) {
-        return error_new(INVALID_ARGUMENT,
-                         "Execution supplied %zu buffers but compiled program expected %zu buffers.",
-                         argument_count, program->parameter_count);
+        return error_new(
+            INVALID_ARGUMENT,
+            "Execution supplied %zu buffers but compiled program expected %zu buffers.",
+            argument_count, program->parameter_count);
     }
     Part parts[loaded->count];
     for (int i = 0; i < loaded->count; i++) {

@@ -15,8 +15,13 @@
 #define PROGRAM_CAPSULE "hotplate.program"
 #define LOADED_CAPSULE "hotplate.loaded"
 
-#define WITHOUT_GIL(call) \
-    ({ PyThreadState *saved = PyEval_SaveThread(); Error *outcome = (call); PyEval_RestoreThread(saved); outcome; })
+#define WITHOUT_GIL(call)                           \
+    ({                                              \
+        PyThreadState *saved = PyEval_SaveThread(); \
+        Error *outcome = (call);                    \
+        PyEval_RestoreThread(saved);                \
+        outcome;                                    \
+    })
 
 // Takes the GIL, from any thread. Fails once the interpreter has begun to shut down.
 Error *enter_python(PyGILState_STATE *state);

@@ -60,8 +60,9 @@ int as_array_type(PyObject *description, ArrayType *type) {
 
 static PyObject *open_device(PyObject *self, PyObject *args, PyObject *keywords) {
     (void)self;
-    static char *names[] = {"driver", "id", "ordinal", "threads", "allocator", "preallocate",
-        "memory_fraction", "memory_limit", "set_aside", "poison", "stream_delays", NULL};
+    static char *names[] = {"driver",    "id",          "ordinal",         "threads",
+                            "allocator", "preallocate", "memory_fraction", "memory_limit",
+                            "set_aside", "poison",      "stream_delays",   NULL};
     const char *driver;
     DeviceOptions options;
     int preallocate, poison, delays;

@@ -28,8 +28,8 @@ static bool read_thunk(PyObject *record, Thunk *thunk, Program *program) {
     const char *kind, *payload;
     Py_ssize_t payload_size;
     PyObject *buffers, *function, *bodies;
-    if (!PyArg_ParseTuple(record, "OsO!y#OO!", &thunk->tag, &kind, &PyTuple_Type, &buffers, &payload,
-                          &payload_size, &function, &PyTuple_Type, &bodies)) {
+    if (!PyArg_ParseTuple(record, "OsO!y#OO!", &thunk->tag, &kind, &PyTuple_Type, &buffers,
+                          &payload, &payload_size, &function, &PyTuple_Type, &bodies)) {
         return false;
     }
     thunk->run = strcmp(kind, "python") ? thunk_kind_named(kind) : run_python;
@@ -159,7 +159,8 @@ static PyObject *call(PyObject *self, PyObject *args) {
         Error *error = WITHOUT_GIL(call_loaded(loaded, arguments, each, results, NULL, 0));
         list = error ? raise_error(error) : PyList_New(total);
     }
-    for (size_t i = 0; list && i < total; i++) PyList_SetItem(list, i, wrap_array(arrays[given + i]));
+    for (size_t i = 0; list && i < total; i++)
+        PyList_SetItem(list, i, wrap_array(arrays[given + i]));
     free(arrays);
     return list;
 }

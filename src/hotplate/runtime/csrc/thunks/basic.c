@@ -66,7 +66,8 @@ Error *run_while(const Thunk *thunk, void *const *args, Run *run) {
 Error *run_conditional(const Thunk *thunk, void *const *args, Run *run) {
     uint32_t index;
     TRY(read_value(run, &index, args[0], sizeof index));
-    return run_sequence(&thunk->bodies[index < thunk->body_count ? index : thunk->body_count - 1], run);
+    return run_sequence(&thunk->bodies[index < thunk->body_count ? index : thunk->body_count - 1],
+                        run);
 }
 
 static void pause_at_random(void *unused) {
