@@ -11,7 +11,7 @@ import numpy as np
 from hotplate.ir.types import DEVICE_MEMORY, PINNED_HOST_MEMORY, ArrayType, from_numpy
 from hotplate.runtime import _core
 from hotplate.runtime.options import ClientOptions, read_options
-from hotplate.settings import Settings, available_cores, current
+from hotplate.settings import Settings, current
 
 if TYPE_CHECKING:
     from hotplate.targets.base import Target
@@ -78,7 +78,7 @@ class Device:
             driver,
             self.id,
             ordinal,
-            threads=settings.threads or available_cores(),
+            threads=settings.thread_count,
             allocator=options.allocator,
             preallocate=not is_host if options.preallocate is None else options.preallocate,
             memory_fraction=options.memory_fraction or (1.0 if is_host else GPU_MEMORY_FRACTION),
