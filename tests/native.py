@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from hotplate.backends.cpu import linker, toolchain
+from hotplate.backends.cpu.backend import CpuBackend
 from hotplate.backends.cpu.llvm import Module
 from hotplate.ir.types import S64, from_numpy
 from hotplate.targets.cpu import CPU_TARGETS, NEON, runs_here
@@ -69,6 +70,22 @@ def run_image(image, target, arrays, constants=b""):
 def run_module(module, arrays, constants=b"", level=1):
     code = toolchain.compile_object(module.text(), module.target, level)
     run_image(linker.link([code]), module.target, arrays, constants)
+
+
+@functools.cache
+def _object(unit, target):
+    backend = CpuBackend(target, strict=False)
+    return backend.compile(backend.emit(unit))
+
+
+def run_call(call, target, arrays):
+    """Run a `KernelCall` of any kind on its operands and results."""
+    backend = CpuBackend(target, strict=False)
+    (launch,) = backend.launches(call).steps
+    routines = [_object(routine, target) for routine in backend.routines(launch.unit)]
+    run_image(
+        linker.link([_object(launch.unit, target)], routines), target, arrays, launch.constants
+    )
 
 
 def mapped(function, target, inputs, dtypes, lanes=None, level=1):

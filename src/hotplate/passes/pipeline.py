@@ -14,9 +14,10 @@ from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.context import PassContext
-from hotplate.passes.partition import partition
 from hotplate.passes.hoist import hoist
+from hotplate.passes.partition import partition
 from hotplate.passes.simplify import simplify
+from hotplate.passes.sorting import wrap_sorts
 
 CPU = frozenset({"cpu"})
 NVIDIA = frozenset({"nvidia"})
@@ -42,6 +43,7 @@ PASSES: list[Pass] = [
     Pass("hoist", hoist),
     # Offload.
     # Fuse and assign layouts.
+    Pass("wrap-sorts", wrap_sorts, CPU),
 ]
 
 

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 # The name of a kernel's or routine's class, and its module here. Each is imported on first use.
 EMITTERS = {
     "Nest": "nest",
+    "Argsort": "sorting.argsort",
+    "Quicksort": "sorting.quicksort",
+    "Sort": "sorting.sort",
+    "TopK": "sorting.topk",
 }
 
 
