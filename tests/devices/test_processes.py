@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from hotplate.runtime import RuntimeFailure
+from hotplate.runtime.network import Network
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "distributed.py"
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -80,14 +83,14 @@ def test_the_job_ends_when_a_peer_does(ending, complaint):
 
 
 def test_without_mpi_the_error_says_what_to_install(monkeypatch):
-    from hotplate.runtime.network import Network, NetworkError
-
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(NetworkError, match="`mpi` extra .* Open MPI or MPICH"):
+    with pytest.raises(RuntimeFailure, match="`mpi` extra .* Open MPI or MPICH"):
         Network(process=0, processes=2, devices=1)
 
 
 @needs_mpi
 def test_the_wrong_number_of_processes_is_refused():
-    run = python("-c", "from hotplate.runtime.network import Network; Network(0, 2, 1)", processes=1)
+    run = python(
+        "-c", "from hotplate.runtime.network import Network; Network(0, 2, 1)", processes=1
+    )
     assert run.returncode != 0 and "mpirun -n 2" in run.stderr

@@ -13,7 +13,6 @@ from jaxlib.mlir.dialects import sdy, stablehlo
 
 from hotplate.frontend import meshes, operations
 from hotplate.frontend.scope import Importer, Program, Scope, Value, flatten, nest
-from hotplate.ir.builder import result_types
 from hotplate.ir.errors import CompileError, UnsupportedError
 from hotplate.ir.graph import Op
 from hotplate.ir.sharding import WHOLE, Sharding, product
@@ -126,7 +125,9 @@ def _manual_computation(scope: Scope, op: ir.Operation, *operands: Op) -> list[V
     body = scope.region(op)
     if scope.program.partitions == 1:
         return nest(op.results, scope.call(body, operands))
-    inputs, outputs = (meshes.per_value(op.attributes[f"{side}_shardings"]) for side in ("in", "out"))
+    inputs, outputs = (
+        meshes.per_value(op.attributes[f"{side}_shardings"]) for side in ("in", "out")
+    )
     names = list(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
     used = (meshes.mesh_of(scope.program, sharding) for sharding in inputs + outputs)
     axes = next(filter(None, (meshes.axes_of(scope.program, mesh) for mesh in used)), {})
@@ -152,7 +153,7 @@ _COLLECTIVES = (
 )  # fmt: skip
 
 IMPORTERS: dict[str, Importer] = {
-    **{f"sdy.{name}": _collective for name in _COLLECTIVES},
+    **dict.fromkeys([f"sdy.{name}" for name in _COLLECTIVES], _collective),
     "sdy.constant": operations.IMPORTERS["stablehlo.constant"],
     "sdy.manual_computation": _manual_computation,
     "sdy.propagation_barrier": lambda scope, op, x: x,

@@ -15,7 +15,7 @@ from hotplate.plugin.compile_options import read_compile_options
 from hotplate.plugin.programs import LoadedProgram, split_saved
 from hotplate.runtime.device import Device, RemoteDevice
 from hotplate.runtime.errors import RuntimeFailure, Status
-from hotplate.runtime.options import read_options
+from hotplate.runtime.options import ClientOptions, read_options
 from hotplate.settings import SettingsError
 
 if TYPE_CHECKING:
@@ -31,11 +31,19 @@ class Client:
         count = _device_count(driver)
         ordinals = options.visible_devices or range(count)
         if max(ordinals) >= count:
-            raise SettingsError(f"visible_devices cannot name {max(ordinals)}: use 0 to {count - 1}.")
-        local = [Device(driver, ordinal, options) for ordinal in sorted(ordinals)]
-        self.process = 0
-        self.devices: dict[int, Device | RemoteDevice] = {device.id: device for device in local}
-        self.target = local[0].target
+            raise SettingsError(
+                f"visible_devices cannot name {max(ordinals)}: use 0 to {count - 1}."
+            )
+        job = dict(given)
+        self.process: int = job.get("node_id", 0)
+        processes: int = job.get("num_nodes", 1)
+        devices: list[Device | RemoteDevice]
+        if processes > 1:
+            devices = _devices_of_job(driver, sorted(ordinals), options, self.process, processes)
+        else:
+            devices = [Device(driver, ordinal, options) for ordinal in sorted(ordinals)]
+        self.devices = {device.id: device for device in devices}
+        self.target = next(each for each in devices if isinstance(each, Device)).target
 
     def describe(self) -> tuple[str, int, list[tuple[int, int, str, DeviceHandle | None]]]:
         """The platform's version, this process, and each device's id, process, kind and handle."""
@@ -63,7 +71,9 @@ class Client:
 
     def deserialize(self, saved: bytes, overriding_options: bytes) -> LoadedProgram:
         options, executable = split_saved(saved)
-        return self._load(compiler.deserialize(executable, self.target), overriding_options or options)
+        return self._load(
+            compiler.deserialize(executable, self.target), overriding_options or options
+        )
 
     def _load(self, executable: Executable, serialized_options: bytes) -> LoadedProgram:
         ids = read_compile_options(serialized_options).device_ids
@@ -72,6 +82,25 @@ class Client:
             raise RuntimeFailure(Status.INVALID_ARGUMENT, f"There is no device {missing[0]}.")
         devices = [self.devices[id_] for id_ in ids]
         return LoadedProgram(executable, devices, self.target, serialized_options)
+
+
+def _devices_of_job(
+    driver: str, ordinals: list[int], options: ClientOptions, process: int, processes: int
+) -> list[Device | RemoteDevice]:
+    """The devices of all processes, numbered in the order of the processes."""
+    from hotplate.runtime.network import Network
+
+    if driver != "host":
+        raise UnsupportedError("GPUs in a job of several processes")
+    network = Network(process, processes, len(ordinals))
+    owners = [owner for owner, count in enumerate(network.device_counts) for _ in range(count)]
+    own = iter(ordinals)
+    return [
+        Device(driver, next(own), options, id=id_)
+        if owner == process
+        else RemoteDevice(id_, owner, network)
+        for id_, owner in enumerate(owners)
+    ]
 
 
 def _device_count(driver: str) -> int:

@@ -14,6 +14,7 @@ from hotplate.runtime.options import ClientOptions, read_options
 from hotplate.settings import Settings, current
 
 if TYPE_CHECKING:
+    from hotplate.runtime.network import Network
     from hotplate.targets.base import Target
 
 MEMORY_KINDS = {DEVICE_MEMORY: "device", PINNED_HOST_MEMORY: "pinned_host"}
@@ -121,6 +122,7 @@ class RemoteDevice(NamedTuple):
 
     id: int
     process: int
+    network: Network
 
 
 def default_devices(count: int = 1, driver: str = "host") -> list[Device]:

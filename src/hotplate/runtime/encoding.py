@@ -22,7 +22,9 @@ from hotplate.plan.executable import (
 )
 from hotplate.runtime.device import Device, RemoteDevice
 
-ENCODER_MODULES: dict[str, str] = {}
+ENCODER_MODULES: dict[str, str] = {
+    "Collective": "hotplate.runtime.collectives",
+}
 """For the name of a class of thunk, the module that registers its encoder when it is imported."""
 
 _GRID = struct.Struct("<6I")
@@ -84,7 +86,10 @@ def _kernel(thunk: Kernel, site: Site) -> Record:
     if not site.device.is_host:
         entry = site.executable.code.entries[thunk.entry]
         grid = (*thunk.grid, 1, 1, 1)[:3]
-        kind, constants = "launch", _GRID.pack(*grid, entry.threads, entry.shared_bytes, 0) + constants
+        kind, constants = (
+            "launch",
+            _GRID.pack(*grid, entry.threads, entry.shared_bytes, 0) + constants,
+        )
     return Record(thunk, kind, thunk.reads + thunk.writes, constants, site.kernels[thunk.entry])
 
 

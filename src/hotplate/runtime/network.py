@@ -11,12 +11,10 @@ import ctypes
 import sys
 from typing import Any
 
+from hotplate.runtime.errors import RuntimeFailure, Status
+
 _FUNCTIONS = ("Isend", "Irecv", "Test", "Iprobe", "Cancel")
 _FAREWELL_TAG = 0
-
-
-class NetworkError(RuntimeError):
-    """The processes of a job cannot reach each other."""
 
 
 class Table(ctypes.Structure):
@@ -63,17 +61,22 @@ def _load_mpi(processes: int) -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError) as error:
-        raise NetworkError(
+        raise RuntimeFailure(
+            Status.FAILED_PRECONDITION,
             "hotplate needs MPI to run on several processes. Install hotplate's `mpi` extra (mpi4py) "
             "and Open MPI or MPICH, such as Debian's openmpi-bin or conda-forge's mpich. "
-            f"Importing mpi4py gave: {error}"
+            f"Importing mpi4py gave: {error}",
         ) from None
     if MPI.COMM_WORLD.size != processes:
-        raise NetworkError(
+        raise RuntimeFailure(
+            Status.FAILED_PRECONDITION,
             f"jax.distributed has {processes} processes, but MPI has {MPI.COMM_WORLD.size}. Start "
             f"the program with `mpirun -n {processes} python ...`, using the mpirun of the MPI "
-            "library that mpi4py loads."
+            "library that mpi4py loads.",
         )
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
-        raise NetworkError("hotplate needs MPI to be initialised with MPI_THREAD_MULTIPLE.")
+        raise RuntimeFailure(
+            Status.FAILED_PRECONDITION,
+            "hotplate needs MPI to be initialised with MPI_THREAD_MULTIPLE.",
+        )
     return MPI

@@ -49,7 +49,7 @@ _OPTIONS: dict[str, tuple[Callable[[str], Any], tuple[type, ...]]] = {
     "collective_memory_size": (settings.count(0, 10**18 - 1), (int,)),
     "visible_devices": (_ordinals, (list,)),
 }
-# JAX sends these by itself, and they change nothing here.
+# JAX sends these by itself, and the client reads what it needs of them.
 _IGNORED = ("node_id", "num_nodes", "partition_index")
 
 _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
