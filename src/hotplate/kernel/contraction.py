@@ -23,6 +23,7 @@ from hotplate.ir.types import DType
 from hotplate.kernel.expressions import Expr
 
 LHS, RHS = 0, 1
+MOST_ARRAYS = 32
 
 
 class Dimension(NamedTuple):
@@ -33,7 +34,7 @@ class Dimension(NamedTuple):
 
 
 class Start(NamedTuple):
-    """An offset known only at run time: a scalar argument, clamped to [0, limit], times a stride."""
+    """An offset found at run time: a scalar argument, clamped to [0, limit], times a stride."""
 
     argument: int
     dtype: DType

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 
 # The name of a kernel's or routine's class, and its module here. Each is imported on first use.
 EMITTERS = {
+    "Contraction": "products.launch",
+    "Driver": "products.driver",
+    "Entry": "products.driver",
+    "Finish": "products.epilogue",
+    "Multiply": "products.tiles",
+    "Pack": "products.packing",
     "Nest": "nest",
     "Argsort": "sorting.argsort",
     "Quicksort": "sorting.quicksort",
@@ -27,6 +33,12 @@ class Emitter(Protocol):
 
     def schedule(self, call: KernelCall, target: CpuTarget) -> Hashable:
         """Loop order, tiles and widths, as data with a canonical `repr`."""
+
+    def candidates(self, call: KernelCall, target: CpuTarget) -> Sequence[Hashable]:
+        """Schedules for the tuner to time, the likeliest first. May be left out."""
+
+    def launch(self, call: KernelCall, schedule: Any, target: CpuTarget) -> Launch:
+        """The unit and its constants, if they are not just the kernel's own. May be left out."""
 
     def routines(self, problem: Any, schedule: Any) -> Sequence[Unit]:
         """The routines that the code calls by symbol. May be left out if there are none."""
@@ -46,9 +58,17 @@ class CpuBackend:
 
         return f"{self.target!r} {toolchain.version()}"
 
-    def launches(self, call: KernelCall) -> Launches:
-        schedule = _emitter(call.kernel).schedule(call, self.target)
+    def launches(self, call: KernelCall, schedule: Hashable = None) -> Launches:
+        emitter = _emitter(call.kernel)
+        if schedule is None:
+            schedule = emitter.schedule(call, self.target)
+        if hasattr(emitter, "launch"):
+            return Launches((emitter.launch(call, schedule, self.target),))
         return Launches((Launch(Unit(call.kernel, schedule), call.constants),))
+
+    def candidates(self, call: KernelCall) -> Sequence[Hashable]:
+        emitter = _emitter(call.kernel)
+        return emitter.candidates(call, self.target) if hasattr(emitter, "candidates") else ()
 
     def routines(self, unit: Unit) -> Sequence[Unit]:
         emitter = _emitter(unit.problem)

@@ -1,0 +1,249 @@
+"""Chooses how a contraction runs: what vectors run along, the tile, the blocks and the packing.
+
+Costs are rough cycles on one core. They depend on the problem and the target alone, and so does the
+order of every sum.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hotplate.backends.cpu.products import records
+from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Copying, Form
+from hotplate.kernel.contraction import LHS, RHS, Contraction, Dimension, merged, size_of
+from hotplate.targets.cpu import CpuTarget
+
+TASK_CYCLES = 250
+_FEW_ROWS = 16
+"""Up to this many rows, reading the right operand once is all that matters."""
+
+# Tiles as (rows, vectors), by form and by the number of registers.
+_TILES: dict[tuple[Form, int], tuple[tuple[int, int], ...]] = {
+    ("outer", 32): ((6, 4), (8, 2), (4, 4), (2, 4)),
+    ("outer", 16): ((6, 2), (4, 2), (2, 4)),
+    ("inner", 32): ((4, 1), (1, 1)),
+    ("inner", 16): ((2, 1), (1, 1)),
+    ("channels", 32): ((4, 2),),
+    ("channels", 16): ((4, 2),),
+}
+_PACKING_CYCLES = {"along": 0.2, "across": 0.45, "scattered": 1.5}
+
+
+class Orientation(NamedTuple):
+    """A contraction with one dimension of columns. Its operands may have changed places."""
+
+    form: Form
+    lhs: int
+    rhs: int
+    batch: tuple[Dimension, ...]
+    rows: tuple[Dimension, ...]
+    column: Dimension
+    depth: tuple[Dimension, ...]
+
+
+class Schedule(NamedTuple):
+    orientation: int
+    """Its position among `orientations`."""
+    tile_rows: int
+    tile_vectors: int
+    block_rows: int
+    block_columns: int
+    block_depth: int
+    pack_lhs: bool
+    pack_rhs: bool
+
+
+def orientations(problem: Contraction) -> list[Orientation]:
+    """The ways to lay a problem out that are worth a look."""
+    depth, found = problem.depth, []
+    for channel in problem.batch:
+        if channel.strides[LHS] == 1 and (problem.edges or channel.strides[RHS] == 1):
+            others = (*[d for d in problem.batch if d is not channel], *problem.columns)
+            found.append(Orientation("channels", LHS, RHS, others, problem.rows, channel, depth))
+    if problem.edges:
+        return found
+    still = Dimension(1, (0,) * len(problem.arrays))
+    for lhs, rhs, rows, columns in (
+        (LHS, RHS, problem.rows, problem.columns),
+        (RHS, LHS, problem.columns, problem.rows),
+    ):
+        for column in columns or (() if rows else (still,)):
+            if column is still or column is columns[-1] or column.strides[rhs] == 1:
+                batch = (*problem.batch, *[d for d in columns if d is not column])
+                order = _contiguous_last(depth, rhs if column.strides[rhs] != 1 else lhs)
+                found.append(Orientation("outer", lhs, rhs, batch, rows, column, order))
+                if len(depth) == 1 and depth[0].strides[:2] == (1, 1):
+                    found.append(Orientation("inner", lhs, rhs, batch, rows, column, depth))
+    if not problem.columns and problem.rows:
+        found.append(Orientation("outer", LHS, RHS, problem.batch, problem.rows, still, depth))
+    return found
+
+
+def _contiguous_last(depth: tuple[Dimension, ...], array: int) -> tuple[Dimension, ...]:
+    return merged(sorted(depth, key=lambda dimension: dimension.strides[array] == 1))
+
+
+def walk_of(dimensions: Sequence[Dimension], array: int) -> tuple[Dimension, ...]:
+    """Some dimensions as one array sees them."""
+    return merged([Dimension(d.extent, (d.strides[array],)) for d in dimensions])
+
+
+def _in_runs(dimensions: Sequence[Dimension], array: int, run: int) -> bool:
+    """Whether each aligned group of `run` points is contiguous."""
+    walk = walk_of(dimensions, array)
+    return bool(walk) and walk[-1].strides == (1,) and (len(walk) == 1 or not walk[-1].extent % run)
+
+
+def rhs_copying(way: Orientation, lanes: int) -> Copying:
+    if way.column.strides[way.rhs] == 1 or way.column.extent == 1:
+        return "along"
+    if _in_runs(way.depth, way.rhs, ACROSS_RUN) and min(size_of(way.depth), lanes) >= ACROSS_RUN:
+        return "across"
+    return "scattered"
+
+
+def lhs_copying(way: Orientation, lanes: int) -> tuple[Copying, bool]:
+    """How to copy, and whether the depth is the inner side."""
+    if _in_runs(way.depth, way.lhs, lanes):
+        return "along", True
+    return ("along", False) if _in_runs(way.rows, way.lhs, lanes) else ("scattered", True)
+
+
+def tile_columns(form: Form, vectors: int, lanes: int) -> int:
+    return INNER_COLUMNS if form == "inner" else vectors * lanes
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def even_block(total: int, largest: int, multiple: int) -> int:
+    """The size of equal blocks, as few as possible, that are about `largest` at most."""
+    return round_up(-(-total // -(-total // largest)), multiple)
+
+
+def row_unit(way: Orientation, schedule: Schedule, lanes: int) -> int:
+    """What a block's rows must be a multiple of."""
+    in_vectors = schedule.pack_lhs and not lhs_copying(way, lanes)[1]
+    return math.lcm(schedule.tile_rows, lanes) if in_vectors else schedule.tile_rows
+
+
+def default(problem: Contraction, target: CpuTarget) -> Schedule:
+    _, way, wish = min(_wishes(problem, target), key=_cycles_of)
+    return fitted(problem, way, wish, target)
+
+
+def candidates(problem: Contraction, target: CpuTarget) -> list[Schedule]:
+    """Schedules for the tuner to time, the likeliest first."""
+    wishes = sorted(_wishes(problem, target), key=_cycles_of)
+    likely = [(way, wish) for cycles, way, wish in wishes if cycles < 2 * wishes[0][0]]
+    for way, wish in likely[:3]:
+        wish = fitted(problem, way, wish, target)
+        variants = (
+            wish._replace(pack_rhs=not wish.pack_rhs),
+            wish._replace(pack_lhs=not wish.pack_lhs),
+            wish._replace(block_depth=wish.block_depth * 2),
+            wish._replace(block_depth=wish.block_depth // 2),
+            wish._replace(block_columns=wish.block_columns * 2),
+            wish._replace(block_columns=wish.block_columns // 2),
+        )
+        likely += [(way, variant) for variant in variants]
+    return list(dict.fromkeys(fitted(problem, way, wish, target) for way, wish in likely))
+
+
+def fitted(problem: Contraction, way: Orientation, wish: Schedule, target: CpuTarget) -> Schedule:
+    """The nearest schedule that is legal, and whose blocks fit the scratch memory."""
+    lanes, depth = target.lanes(problem.accumulator), size_of(way.depth)
+    width = tile_columns(way.form, wish.tile_vectors, lanes)
+    narrow = problem.arrays[way.lhs].dtype is not problem.accumulator
+    wish = wish._replace(
+        pack_lhs=way.form == "outer" and (wish.pack_lhs or narrow),
+        pack_rhs=way.form != "inner" and (wish.pack_rhs or rhs_copying(way, lanes) != "along"),
+    )
+    deepest = records.MOST_CHANNEL_DEPTH if way.form == "channels" else records.MOST_ENTRIES
+    run = max(lanes, ACROSS_RUN)
+    block_depth = even_block(depth, min(max(wish.block_depth, run), deepest), run)
+    if wish.pack_rhs and rhs_copying(way, lanes) == "across":
+        while 0 < depth % block_depth < ACROSS_RUN:  # The last block must hold a whole run.
+            block_depth = (
+                block_depth - run if block_depth > run else min(round_up(depth, run), deepest)
+            )
+    elements = records.AREA_BYTES // problem.accumulator.itemsize
+    most_columns = min(wish.block_columns, records.MOST_ENTRIES)
+    if wish.pack_rhs:
+        most_columns = min(most_columns, elements // block_depth)
+    columns = even_block(way.column.extent, max(most_columns // width, 1) * width, width)
+    most_rows = min(wish.block_rows, records.MOST_ENTRIES)
+    if wish.pack_lhs:
+        most_rows = min(most_rows, elements // (block_depth + 2 * lanes) - lanes)
+    if block_depth < depth:
+        most_rows = min(most_rows, elements // (columns + lanes))
+    unit = row_unit(way, wish, lanes)
+    rows = even_block(size_of(way.rows), max(most_rows // unit, 1) * unit, unit)
+    return wish._replace(block_rows=rows, block_columns=columns, block_depth=block_depth)
+
+
+def cycles(problem: Contraction, way: Orientation, schedule: Schedule, target: CpuTarget) -> float:
+    """About how long the whole problem takes."""
+    lanes, rows, vectors = target.lanes(problem.accumulator), *schedule[1:3]
+    m, n, k = size_of(way.rows), way.column.extent, size_of(way.depth)
+    width = tile_columns(way.form, vectors, lanes)
+    if way.form == "inner":
+        tile = -(-k // lanes) * max(2 * rows, rows + INNER_COLUMNS) + 10 * rows + 10
+    else:
+        loads = rows * vectors + rows + vectors if way.form == "channels" else rows + vectors + 2
+        tile = k * max(rows * vectors // 2, loads) + rows * (vectors + 1) + 20
+    total: float = TASK_CYCLES + -(-m // rows) * (-(-n // width) * tile + 20) + n * k / 6
+    if schedule.pack_rhs:
+        total += _PACKING_CYCLES[rhs_copying(way, lanes)] * round_up(n, lanes) * k
+    if schedule.pack_lhs:
+        total += _PACKING_CYCLES[lhs_copying(way, lanes)[0]] * m * k
+    strided = sum(stride not in (0, 1) for stride in way.column.strides[2 : len(problem.arrays)])
+    return size_of(way.batch) * (total + 2 * strided * m * n)
+
+
+def _cycles_of(wish: tuple[float, Orientation, Schedule]) -> float:
+    return wish[0]
+
+
+def _wishes(
+    problem: Contraction, target: CpuTarget
+) -> Iterator[tuple[float, Orientation, Schedule]]:
+    """A schedule for each orientation and tile, and its cost."""
+    for number, way in enumerate(orientations(problem)):
+        for rank, tile in enumerate(_TILES[way.form, target.registers]):
+            wish = Schedule(number, *tile, *_blocking(problem, way, tile, target))
+            # The first tiles are the likeliest to have been compiled already.
+            yield cycles(problem, way, wish, target) * (1 + 0.03 * rank), way, wish
+
+
+def _blocking(
+    problem: Contraction, way: Orientation, tile: tuple[int, int], target: CpuTarget
+) -> tuple[int, int, int, bool, bool]:
+    """A block's rows, columns and depth, and whether to pack each operand."""
+    if way.form == "inner":
+        return 64, 512, records.MOST_ENTRIES, False, False
+    wide = problem.accumulator
+    lanes, size = target.lanes(wide), wide.itemsize
+    m, n, k = size_of(way.rows), way.column.extent, size_of(way.depth)
+    lhs_step, rhs_step = (abs(way.depth[-1].strides[i]) * size if k > 1 else 0 for i in way[1:3])
+    ragged = n % tile_columns(way.form, tile[1], lanes) != 0
+    direct = rhs_copying(way, lanes) == "along"
+    pack_lhs = way.form == "outer" and problem.arrays[way.lhs].dtype is not wide
+    if direct and (m <= _FEW_ROWS or way.form == "channels"):
+        pack_rhs = ragged and not target.has_masked_moves
+        if way.form == "outer" and k * rhs_step > target.l2_bytes:
+            return 1024, 2048, 16, pack_lhs, pack_rhs  # Few long rows suit the prefetcher.
+        return 1024, 512, 128 if m > tile[0] else 512, pack_lhs, pack_rhs
+    compact = rhs_step <= 4 * target.line_bytes or (
+        m <= 64 and k * rhs_step <= target.l2_bytes // 2
+    )
+    pack_rhs = not (direct and compact) or ragged or problem.arrays[way.rhs].dtype is not wide
+    depth = 2048 // size
+    if lhs_step > 2 * target.line_bytes:
+        # Each step of the depth has a cache line of its own, and few of those fit together.
+        pack_lhs |= n >= 256 and k > 64 and _in_runs(way.rows, way.lhs, lanes)
+        depth = 128 if pack_lhs else 64
+    return 1024, target.l2_bytes // 2 // size // max(min(depth, k), 128), depth, pack_lhs, pack_rhs

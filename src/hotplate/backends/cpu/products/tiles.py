@@ -1,0 +1,169 @@
+"""The innermost loops of a contraction, which keep a tile of sums in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hotplate.backends.cpu.llvm import Module, Pointer, Value, Variable
+from hotplate.backends.cpu.products import records
+from hotplate.backends.cpu.products.loops import Fields, beside, each_vector, load_as
+from hotplate.backends.cpu.products.routines import INNER_COLUMNS, Multiply
+from hotplate.backends.protocol import Source
+from hotplate.ir.types import S64, U8
+from hotplate.targets.cpu import CpuTarget
+
+Masks = Sequence[Value | None]
+
+
+def emit(problem: Multiply, schedule: None, target: CpuTarget, strict: bool) -> Source:
+    module = Module(target)
+    strip = _Strip(module, problem, strict)
+    {"outer": strip.outer, "inner": strip.inner, "channels": strip.channels}[problem.form]()
+    return Source(module.text(), 1)
+
+
+class _Strip:
+    def __init__(self, module: Module, tile: Multiply, strict: bool) -> None:
+        parameters = [[S64], [S64], S64, [S64], S64, [S64], [U8], S64, S64]
+        self.b = b = module.function(tile.symbol, parameters, export=True)  # type: ignore[arg-type]
+        self.tile, self.strict = tile, strict
+        self.tables: Pointer = b.parameters[0]
+        self.header = Fields(b, records.Header, b.parameters[1])
+        self.row: Value = b.parameters[2]
+        self.sum_rows: Pointer = b.parameters[3]
+        self.columns: Value = b.parameters[4]
+        self.lhs_rows: Pointer = b.parameters[5]
+        self.rhs: Pointer = b.parameters[6]
+        self.depth: Value = b.parameters[7]
+        self.start: Value = b.parameters[8]
+        self.lanes = module.target.lanes(tile.accumulator)
+
+    def outer(self) -> None:
+        """Each step multiplies one element from each row by a few vectors of the right operand."""
+        b, tile = self.b, self.tile
+        rows = [b.load_pointer(self.lhs_rows, r, U8) for r in range(tile.rows)]
+        panel = b.variable(self.rhs)
+        with b.loop(0, self.columns, tile.vectors * self.lanes, nonempty=True) as column:
+            sums, masks = self.zeros(tile.vectors), self.masks(column)
+            step = b.variable(self.tables)
+            end = self.tables + self.depth
+            with b.do_while(lambda: step.value.ne(end)):
+                offset = self.entry(step.value, records.LHS_DEPTH)
+                place = beside(b, panel.value, self.entry(step.value, records.RHS_DEPTH), U8)
+                right = self.vectors(place.view(tile.rhs), masks)
+                for row, row_sums in zip(rows, sums):
+                    left = b.splat(b.load(beside(b, row, offset, tile.lhs)), self.lanes)
+                    self.add_products(row_sums, [left] * tile.vectors, right)
+                step.value += 1
+            self.keep(sums, column, masks)
+            panel.value += self.header.rhs_panel_stride
+
+    def channels(self) -> None:
+        """Each step multiplies vectors of channels. A step beyond an edge reads zeros instead."""
+        b, tile = self.b, self.tile
+        sources = b.alloca(S64, records.MOST_CHANNEL_DEPTH * tile.rows)
+        self.find_sources(sources)
+        panel = b.variable(self.rhs)
+        with b.loop(0, self.columns, tile.vectors * self.lanes, nonempty=True) as column:
+            sums, masks = self.zeros(tile.vectors), self.masks(column)
+            with b.loop(0, self.depth, nonempty=True) as k:
+                place = beside(b, panel.value, self.entry(self.tables + k, records.RHS_DEPTH), U8)
+                right = self.vectors(place.view(tile.rhs), masks)
+                for r, row_sums in enumerate(sums):
+                    source = b.load_pointer(sources + k * tile.rows, r, tile.lhs)
+                    self.add_products(row_sums, self.vectors(source + column, masks), right)
+            self.keep(sums, column, masks)
+            panel.value += self.header.rhs_panel_stride
+
+    def find_sources(self, sources: Pointer) -> None:
+        """The address of the left operand for each step of the depth and each row."""
+        b, header, count = self.b, self.header, self.tile.rows
+        last = records.ARRAY_ROWS - 1 + header.array_count
+        coordinates = b.load(self.tables + (last * records.TABLE_WORDS + self.row), count)
+        rows, sizes, guards = b.load(self.lhs_rows, count), header.edge_sizes, header.edge_guards
+        zeros = b.address(self.tables) + records.ZEROS
+        with b.loop(0, self.depth, nonempty=True) as k:
+            # Each coordinate is raised by its guard bit, which is thus set unless it is negative.
+            at = coordinates + self.entry(self.tables + k, records.EDGE_DEPTH)
+            inside = (at & ~(at - sizes) & guards).eq(guards)
+            address = rows + self.entry(self.tables + k, records.LHS_DEPTH)
+            b.store(sources + k * count, b.select(inside, address, zeros))
+
+    def inner(self) -> None:
+        """Each step multiplies vectors along the depth, whose lanes are added up at the end."""
+        b, tile, lanes = self.b, self.tile, self.lanes
+        skip = self.entry(self.tables, records.LHS_DEPTH)
+        rows = [b.load_pointer(self.lhs_rows, r, U8) + skip for r in range(tile.rows)]
+        first = self.rhs + self.entry(self.tables, records.RHS_DEPTH)
+        stride = self.header.rhs_panel_stride
+        with b.loop(0, self.columns, INNER_COLUMNS, nonempty=True) as column:
+            indices = [b.minimum(column + c, self.columns - 1) for c in range(INNER_COLUMNS)]
+            columns = [(first + index * stride).view(tile.rhs) for index in indices]
+            sums = self.zeros(INNER_COLUMNS)
+
+            def step(k: Value, mask: Value | None) -> None:
+                right = [load_as(b, start + k, tile.accumulator, lanes, mask) for start in columns]
+                for row, row_sums in zip(rows, sums):
+                    left = load_as(b, row.view(tile.lhs) + k, tile.accumulator, lanes, mask)
+                    self.add_products(row_sums, [left] * INNER_COLUMNS, right)
+
+            each_vector(b, self.depth, lanes, step, tile.ragged)
+            totals = [[b.variable(self.add_lanes([s.value for s in row]))] for row in sums]
+            self.keep(totals, column, [b.first_lanes(self.columns - column, INNER_COLUMNS)])
+
+    def add_lanes(self, vectors: Sequence[Value]) -> Value:
+        """The sum of each vector's lanes, side by side."""
+        b = self.b
+        total = b.concatenate(vectors)
+        while total.lanes > len(vectors):
+            run = total.lanes // len(vectors)
+            low = [i for i in range(total.lanes) if i % run < run // 2]
+            total = b.shuffle(total, low) + b.shuffle(total, [i + run // 2 for i in low])
+        return total
+
+    def entry(self, step: Pointer, table: int) -> Value:
+        return self.b.load(beside(self.b, step, 8 * table * records.TABLE_WORDS, S64))
+
+    def zeros(self, width: int) -> list[list[Variable[Value]]]:
+        zero = self.b.const(0, self.tile.accumulator, self.lanes)
+        return [[self.b.variable(zero) for _ in range(width)] for _ in range(self.tile.rows)]
+
+    def masks(self, column: Value) -> Masks:
+        left, lanes = self.columns - column, self.lanes
+        return [
+            self.b.first_lanes(left - v * lanes, lanes) if self.tile.ragged else None
+            for v in range(self.tile.vectors)
+        ]
+
+    def vectors(self, start: Pointer, masks: Masks) -> list[Value]:
+        return [
+            load_as(self.b, start + v * self.lanes, self.tile.accumulator, self.lanes, mask)
+            for v, mask in enumerate(masks)
+        ]
+
+    def add_products(
+        self, sums: Sequence[Variable[Value]], left: Sequence[Value], right: Sequence[Value]
+    ) -> None:
+        for total, x, y in zip(sums, left, right):
+            total.value = x * y + total.value if self.strict else self.b.fma(x, y, total.value)
+
+    def keep(self, sums: Sequence[Sequence[Variable[Value]]], column: Value, masks: Masks) -> None:
+        """Stores a tile, added to the sums of earlier blocks.
+
+        The rows that fill up a last strip lie on its last true row, which is thus stored last.
+        """
+        b, lanes = self.b, sums[0][0].value.lanes
+        starts = [
+            b.load_pointer(beside(b, self.sum_rows, 8 * r, S64), 0, self.tile.accumulator) + column
+            for r in range(len(sums))
+        ]
+        places = [
+            (total, start + v * lanes, mask)
+            for start, row in zip(starts, sums)
+            for v, (total, mask) in enumerate(zip(row, masks))
+        ]
+        with b.if_(self.start.ne(0)):
+            for total, place, mask in places:
+                total.value += b.load(place, lanes, mask)
+        for total, place, mask in reversed(places):
+            b.store(place, total.value, mask)

@@ -1,0 +1,1 @@
+"""The GEMM rewriter: passes that make kernels of matrix products and convolutions."""

@@ -1,0 +1,104 @@
+"""Gives each product the operands that its target's kernels take.
+
+FP8 operands are freed of their scales, `(a * s) @ (b * t)` becoming `(a @ b) * s * t`, or widened
+where the target cannot multiply them. Convolutions are normalised.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hotplate.ir.builder import Builder
+from hotplate.ir.graph import Module, Op
+from hotplate.ir.rewriting import rewrite_module
+from hotplate.ir.types import BF16, F8E8M0FNU, F32, F64, ArrayType, DType
+from hotplate.kernel.contraction_lowering import PRODUCTS, REARRANGING
+from hotplate.passes.context import PassContext
+from hotplate.passes.products.capabilities import (
+    FP8_TYPES,
+    Capabilities,
+    capabilities_of,
+    deserves_kernel,
+)
+from hotplate.passes.products.convolutions import normalise
+
+
+def prepare_products(module: Module, context: PassContext) -> Module:
+    capabilities = capabilities_of(context.target)
+
+    def prepare(b: Builder, op: Op) -> Op | None:
+        if not deserves_kernel(op, capabilities):
+            return None
+        found = [_quantised(operand) for operand in op.operands]
+        both = [each for each in found if each is not None]
+        exact = not any(each.scaling for each in both)
+        if len(both) == 2 and op.dtype is not F64 and (exact or not context.settings.strict):
+            return _scaled_product(b, op, both, capabilities)
+        operands = [
+            b.convert(x, BF16) if _must_widen(x.dtype, capabilities) else x for x in op.operands
+        ]
+        return _product(b, op.with_operands(operands), capabilities)
+
+    return rewrite_module(module, dict.fromkeys(PRODUCTS, prepare))
+
+
+def _must_widen(dtype: DType, capabilities: Capabilities) -> bool:
+    # E8M0 has no zero, with which a kernel could fill the lanes that it does not load.
+    lone = dtype.is_float and dtype.bits <= 8 and capabilities.fp8_operands != FP8_TYPES
+    return lone or dtype is F8E8M0FNU
+
+
+def _product(b: Builder, op: Op, capabilities: Capabilities) -> Op:
+    return normalise(b, op, capabilities) if op.opcode == "convolution" else b.insert(op)
+
+
+class _Quantised(NamedTuple):
+    """An operand that is FP8 values, perhaps converted and scaled, and then rearranged."""
+
+    values: Op
+    scaling: tuple[str, Op] | None
+    rearranging: list[Op]
+
+
+def _quantised(operand: Op) -> _Quantised | None:
+    rearranging: list[Op] = []
+    while operand.opcode in REARRANGING:
+        rearranging.insert(0, operand)
+        operand = operand.operands[0]
+    scaling = None
+    if operand.opcode in ("multiply", "divide"):
+        x, y = operand.operands
+        if operand.opcode == "multiply" and _is_splat(x):
+            x, y = y, x
+        if not _is_splat(y):
+            return None
+        scaling, operand = (operand.opcode, y.operands[0]), x
+    if operand.opcode == "convert" and operand.dtype.is_float and operand.dtype.bits >= 16:
+        operand = operand.operands[0]
+    elif scaling:
+        return None
+    return _Quantised(operand, scaling, rearranging) if operand.dtype in FP8_TYPES else None
+
+
+def _is_splat(op: Op) -> bool:
+    return op.opcode == "broadcast" and not op.operands[0].shape
+
+
+def _scaled_product(b: Builder, op: Op, pair: list[_Quantised], capabilities: Capabilities) -> Op:
+    types = [each.values.dtype for each in pair]
+    native = capabilities.fp8_operands.issuperset(types) and (
+        capabilities.two_e5m2 or not all("e5m2" in dtype.name for dtype in types)
+    )
+    if op.attrs.get("precision") == "highest" and capabilities.fp8_operands != FP8_TYPES:
+        native = False  # FP8 matrix instructions may keep their sums in less than f32.
+    operands = []
+    for each in pair:
+        x = each.values
+        for step in each.rearranging:
+            x = b.emit(step.opcode, (x,), ArrayType(x.dtype, step.shape), **step.attrs)
+        operands.append(x if native else b.convert(x, BF16))
+    wide = Op(op.opcode, tuple(operands), ArrayType(F32, op.shape), op.attrs, op.location)
+    result = _product(b, wide, capabilities)
+    for opcode, scale in [each.scaling for each in pair if each.scaling]:
+        result = b.binary(opcode, result, b.broadcast(b.convert(scale, F32), op.shape))
+    return b.convert(result, op.dtype)

@@ -1,0 +1,131 @@
+"""Wraps each sizeable product, with the work that `selection.py` gives it, in a fusion."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from hotplate.ir.builder import Builder
+from hotplate.ir.graph import Computation, Module, Op
+from hotplate.ir.rewriting import map_computations, remove_dead_code
+from hotplate.ir.types import ArrayType
+from hotplate.kernel.contraction import MOST_ARRAYS
+from hotplate.kernel.contraction_lowering import PRODUCTS, lower_contraction
+from hotplate.kernel.views import NotStrided
+from hotplate.passes.context import PassContext
+from hotplate.passes.products.capabilities import (
+    Capabilities,
+    capabilities_of,
+    deserves_kernel,
+    is_depthwise,
+)
+from hotplate.passes.products.selection import Group, Selection
+
+
+class _Kernel(NamedTuple):
+    body: Computation
+    operands: list[Op]
+    outputs: list[Op]
+    product: Op
+
+
+def rewrite_products(module: Module, context: PassContext) -> Module:
+    capabilities = capabilities_of(context.target)
+    bodies: dict[Hashable, Computation] = {}
+
+    def rewrite(computation: Computation) -> Computation:
+        products = [
+            op for op in computation.ops if op.opcode in PRODUCTS and _is_ready(op, capabilities)
+        ]
+        if not products:
+            return computation
+        selection = Selection(computation, set(products), capabilities)
+        kernels = [_choose(selection, product, bodies) for product in products]
+        return _replace(computation, {op: kernel for kernel in kernels for op in kernel.outputs})
+
+    return map_computations(module, rewrite)
+
+
+def _is_ready(op: Op, capabilities: Capabilities) -> bool:
+    """Whether a product deserves a kernel, and is as `prepare.py` leaves those that do."""
+    window = op.attrs.get("window", ())
+    if any(w.reversed or w.base_dilation > 1 for w in window):
+        return False
+    if any(w.low or w.high for w in window) and not is_depthwise(op):
+        return False
+    return deserves_kernel(op, capabilities)
+
+
+def _choose(selection: Selection, product: Op, bodies: dict[Hashable, Computation]) -> _Kernel:
+    for group in selection.choices(product):
+        body, operands = _extract(group, selection.position, bodies)
+        try:
+            if len(lower_contraction(body).kernel.arrays) <= MOST_ARRAYS:
+                break
+        except NotStrided:
+            continue
+    selection.accept(group)
+    return _Kernel(body, operands, group.outputs, product)
+
+
+def _extract(
+    group: Group, position: dict[Op, int], bodies: dict[Hashable, Computation]
+) -> tuple[Computation, list[Op]]:
+    """A group as a function, and its arguments. Equal groups share a body, which is lowered once."""
+    b = Builder()
+    outside: dict[Op, Op] = {}
+
+    def argument(x: Op) -> Op:
+        if x not in outside:
+            outside[x] = b.parameter(ArrayType(x.dtype, x.shape))
+        return outside[x]
+
+    def copy(op: Op, values: dict[Op, Op]) -> None:
+        viewed = 1 if op.opcode == "dynamic-slice" else len(op.operands)
+        operands = [values.get(x) or argument(x) for x in op.operands[:viewed]]
+        values[op] = b.insert(op.with_operands([*operands, *map(argument, op.operands[viewed:])]))
+
+    factors = []
+    for operand, chain in zip(group.product.operands, group.chains):
+        views: dict[Op, Op] = {}
+        for op in reversed(chain):
+            copy(op, views)
+        factors.append(views.get(operand) or argument(operand))
+    inside = {group.product: b.insert(group.product.with_operands(factors))}
+    for op in sorted(group.epilogue, key=position.__getitem__):
+        copy(op, inside)
+    body = b.build("product", [inside[op] for op in group.outputs])
+    numbers = {op: i for i, op in enumerate(body.ops)}
+    key = (
+        *[
+            (op.opcode, op.type, *op.attrs.items(), *map(numbers.get, op.operands))
+            for op in body.ops
+        ],
+        *map(numbers.get, body.results),
+    )
+    return bodies.setdefault(key, body), list(outside)
+
+
+def _replace(computation: Computation, kernels: dict[Op, _Kernel]) -> Computation:
+    """The computation with fusions. What one reads may have come later, and is then moved up."""
+    b = Builder()
+    b.parameters, b.ops = list(computation.parameters), list(computation.parameters)
+    values = {parameter: parameter for parameter in computation.parameters}
+    absorbed = {kernel.product: kernel for kernel in kernels.values()}
+    for op in computation.ops:
+        stack = [absorbed[op].outputs[0] if op in absorbed else op]
+        while stack:
+            top = stack[-1]
+            kernel = kernels.get(top)
+            operands = kernel.operands if kernel else top.operands
+            if top in values:
+                stack.pop()
+            elif missing := [x for x in reversed(operands) if x not in values]:
+                stack += missing
+            elif kernel:
+                b.location = kernel.product.location
+                results = b.fusion("contraction", kernel.body, [values[x] for x in operands])
+                values.update(zip(kernel.outputs, results))
+            else:
+                values[top] = b.insert(top.with_operands([values[x] for x in operands]))
+    return remove_dead_code(b.build(computation.name, [values[op] for op in computation.results]))
