@@ -37,7 +37,8 @@ def report(seed, words, case):
 def work(runs, seed, end, failures):
     faulthandler.enable()
     kinds = Counter()
-    for seed.value in range(seed.value, end):
+    for number in range(seed.value, end):
+        seed.value = number  # The parent reads this after a crash.
         signal.alarm(SECONDS_FOR_A_PROGRAM)
         case, ranges = random_case(seed.value)
         for name, run in runs.items():

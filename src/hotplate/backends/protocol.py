@@ -76,5 +76,8 @@ class Backend(Protocol):
     def compile(self, source: Source) -> bytes:
         """Make an object. Called on several threads at once."""
 
+    def assembly(self, source: Source) -> str:
+        """The machine code that `compile` makes, as text."""
+
     def link(self, kernels: Sequence[bytes], routines: Sequence[bytes]) -> Linked:
         """Join objects, giving one entry for each kernel, in order."""

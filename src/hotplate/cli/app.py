@@ -8,13 +8,17 @@ from typing import Annotated
 
 import typer
 
+from hotplate.cli.compile import compile_
 from hotplate.cli.errors import REFUSED, CommandError
+from hotplate.cli.run import run
 from hotplate.ir.errors import CompileError
 from hotplate.settings import SettingsError
 
 app = typer.Typer(
     name="hotplate", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
+app.command()(run)
+app.command("compile")(compile_)
 
 
 def _show_version(wanted: bool) -> None:

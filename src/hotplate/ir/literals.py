@@ -11,8 +11,9 @@ import numpy as np
 
 from hotplate.ir.types import ArrayType, DType, Shape, from_numpy
 
+_MAX_EMPTY_ROWS = 2**16
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
-_ELEMENT = re.compile(r"\([^()]*\)|[^\s,{}()]+(?:\(\w+\))?")
+_ELEMENT = re.compile(r"\((?:[^()]|\(\w+\))*+\)|[^\s,{}()]+(?:\(\w+\))?")
 _NAN_WITH_PAYLOAD = re.compile(r"(-?)nan\((0x[0-9a-fA-F]+)\)")
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
@@ -32,7 +33,7 @@ def unquote(text: str) -> bytes:
         octal, hexadecimal, other = match.groups()
         if other is not None:
             return _ESCAPES.get(other, other)
-        return bytes([int(octal, 8) if octal else int(hexadecimal, 16)])
+        return bytes([int(octal, 8) % 256 if octal else int(hexadecimal, 16)])
 
     return re.sub(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{2})|(.))", character, text[1:-1].encode())
 
@@ -62,8 +63,11 @@ def _words(flat: np.ndarray[Any, Any]) -> list[str]:
 
 
 def _nest(words: list[str], shape: Shape) -> str:
-    if 0 in shape:
-        return "{}"
+    if 0 in shape:  # XLA wants the empty rows spelt out.
+        shape = shape[: shape.index(0)]
+        if math.prod(shape) > _MAX_EMPTY_ROWS:
+            return "{}"
+        words = ["{}"] * math.prod(shape)
     for extent in reversed(shape):
         words = [f"{{{', '.join(words[i : i + extent])}}}" for i in range(0, len(words), extent)]
     return words[0]
@@ -84,8 +88,8 @@ def read_elements(text: str, type_: ArrayType) -> np.ndarray[Any, Any]:
 
 def _values(words: list[str], dtype: DType) -> np.ndarray[Any, Any]:
     if dtype.kind == "complex":
-        parts = [part.strip() for word in words for part in word.strip("()").split(",")]
-        if len(parts) != 2 * len(words):
+        parts = [part.strip() for word in words for part in word[1:-1].split(",")]
+        if not all(word.startswith("(") and word.count(",") == 1 for word in words):
             raise ValueError("a complex number is written (real, imaginary)")
         return _floats(parts, from_numpy(f"f{dtype.itemsize // 2}")).view(dtype.numpy)
     if dtype.is_float:

@@ -18,7 +18,7 @@ from hotplate.ir.literals import read_elements, unquote
 from hotplate.ir.opcodes import ATTRIBUTES
 from hotplate.ir.scanner import MAX_NESTING, STRING, NestedType, ParseError, Scanner
 from hotplate.ir.syntax import Fields, read_attributes
-from hotplate.ir.types import PRED, S32, ArrayType, TupleType, Type
+from hotplate.ir.types import PRED, S32, U32, ArrayType, TupleType, Type
 from hotplate.ir.verifier import verify_op
 
 __all__ = ["MAX_CHARACTERS", "ParseError", "parse"]
@@ -291,6 +291,12 @@ class _ComputationParser:
                 not isinstance(type_, list)
             ):
                 return value
+            case "copy-start", [Op() as source] if isinstance(type_, list) and type_:
+                # XLA's result also holds the source and a context.
+                started = self._emit(opcode, [source], type_[0], {})
+                return [started, source, self.builder.constant(0, U32)]
+            case "copy-done", [[started, _, _]]:
+                operands = [started]
             case "add-dependency", _:
                 raise ValueError("add-dependency takes a value and a token")
             case "conditional", [index, *arguments]:

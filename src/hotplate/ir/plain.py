@@ -11,14 +11,14 @@ from hotplate.ir.types import ArrayType, TupleType, Type
 
 
 def plain_module(module: Module) -> Module:
-    """The same program without fusions, layouts, copies or memory spaces."""
+    """The same program without fusions or layouts, and with copies only between memory spaces."""
     done: dict[Computation, Computation] = {}
     for computation in computations(module.entry):
         builder = Builder()
         values: dict[Op, Op] = {}
         for op in computation.parameters:
             builder.location = op.location
-            values[op] = builder.parameter(ArrayType(op.dtype, op.shape), op.attrs)
+            values[op] = builder.parameter(op.array._replace(layout=None), op.attrs)
         for op in computation.ops:
             if op not in values:
                 builder.location = op.location
@@ -32,13 +32,14 @@ def plain_module(module: Module) -> Module:
 
 def _plain_type(type_: Type) -> Type:
     if isinstance(type_, TupleType):
-        return TupleType(tuple(ArrayType(each.dtype, each.shape) for each in type_.elements))
-    return ArrayType(type_.dtype, type_.shape)
+        return TupleType(tuple(each._replace(layout=None) for each in type_.elements))
+    return type_._replace(layout=None)
 
 
 def _plain_op(b: Builder, op: Op, operands: list[Op]) -> Op:
     if op.opcode in ("copy", "copy-done", "copy-start"):
-        return operands[0]
+        x, space = operands[0], op.array.space
+        return x if x.array.space == space else b.copy(x, x.array._replace(space=space))
     if op.opcode == "bitcast":
         return _bitcast(b, operands[0], op.operands[0].array, op.array)
     if op.opcode == "fusion":

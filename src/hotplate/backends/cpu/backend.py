@@ -87,6 +87,11 @@ class CpuBackend:
 
         return toolchain.compile_object(source.text, self.target, source.options)
 
+    def assembly(self, source: Source) -> str:
+        from hotplate.backends.cpu import toolchain
+
+        return toolchain.assembly(source.text, self.target, source.options)
+
     def link(self, kernels: Sequence[bytes], routines: Sequence[bytes]) -> Linked:
         from hotplate.backends.cpu import linker
 
