@@ -13,6 +13,7 @@ from typing import NamedTuple
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
 from hotplate.passes.collectives import lower_collectives
+from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
 from hotplate.passes.hoist import hoist
 from hotplate.passes.partition import partition
@@ -40,6 +41,7 @@ PASSES: list[Pass] = [
     Pass("lower-collectives", lower_collectives),
     # Simplify and expand.
     Pass("simplify", simplify),
+    Pass("split-complex", split_complex),
     Pass("hoist", hoist),
     # Offload.
     # Fuse and assign layouts.

@@ -1,0 +1,80 @@
+"""Complex operations become real ones that give the same values."""
+
+import hlo
+import numpy as np
+import pytest
+
+from hotplate.ir.rewriting import computations
+from hotplate.ir.types import leaves
+from hotplate.passes.complex import split_complex
+
+OPERANDS = "z = c64[4,3] parameter(0) w = c64[4,3] parameter(1) i = s32[] parameter(2)\n"
+STRUCTURES = [
+    "ROOT r = c64[3,4] transpose(z), dimensions={1,0}",
+    "c = c64[] constant((1,-2)) ROOT r = c64[6,5] pad(z, c), padding=1_1x0_0_1",
+    "ROOT r = c64[2,2] dynamic-slice(z, i, i), dynamic_slice_sizes={2,2}",
+    "p = pred[4,3] compare(z, w), direction=NE ROOT r = c64[4,3] select(p, z, w)",
+    "c = c64[] constant((1,0)) ROOT r = c64[4] reduce(z, c), dimensions={1}, to_apply=multiply_c64",
+    "ROOT r = c64[4,4] dot(z, w), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+    "x = f32[4,3] imag(z) y = c128[4,3] convert(x) v = c128[4,3] convert(w) "
+    "ROOT r = c128[4,3] subtract(y, v)",
+    "ROOT r = s32[4,3] convert(z)",
+    "ROOT r = pred[4,3] convert(z)",
+    "ROOT r = c64[4,3] iota(), iota_dimension=1",
+]
+
+
+@pytest.mark.parametrize("lines", STRUCTURES)
+def test_only_the_interface_stays_complex(lines):
+    result = hlo.transform(split_complex, OPERANDS + lines)
+    complex_ops = {
+        op.opcode
+        for computation in computations(result.entry)
+        for op in computation.ops
+        if any(leaf.dtype.kind == "complex" for leaf in leaves(op.type))
+    }
+    assert complex_ops <= {"parameter", "bitcast"}
+
+
+def test_a_real_program_is_unchanged():
+    hlo.assert_unchanged(split_complex, "x = f32[3] parameter(0) ROOT y = f32[3] sine(x)")
+
+
+def plane(dtype):
+    info = np.finfo(dtype)
+    sizes = np.array(
+        [0, info.tiny * 2**30, 1e-9, 0.3, 0.6, 0.8, 1, 2, 9.5, 30, 89, 1e15, info.max / 2]
+    )
+    axis = np.concatenate([sizes, -sizes]).astype(info.dtype)
+    z = np.empty((len(axis), len(axis)), dtype)
+    z.real, z.imag = axis[:, None], axis
+    return z.ravel()
+
+
+FUNCTIONS = {
+    "abs": np.abs,
+    "cosine": np.cos,
+    "exponential": np.exp,
+    "exponential-minus-one": np.expm1,
+    "log": np.log,
+    "rsqrt": lambda z: 1 / np.sqrt(z),
+    "sign": np.sign,
+    "sine": np.sin,
+    "sqrt": np.sqrt,
+    "tan": np.tan,
+    "tanh": np.tanh,
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("opcode", FUNCTIONS)
+def test_each_part_is_accurate_across_the_plane(opcode):
+    z = plane(np.complex64)
+    z = z[z != 0] if opcode == "rsqrt" else z
+    kind = "f32" if opcode == "abs" else "c64"
+    program = f"z = c64[{len(z)}] parameter(0) ROOT r = {kind}[{len(z)}] {opcode}(z)"
+    (found,) = hlo.evaluate(hlo.transform(split_complex, program, evaluated=False), [z])
+    expected = FUNCTIONS[opcode](z.astype(np.clongdouble)).astype(found.dtype)
+    # The real part of expm1 crosses zero along a curve, so it is judged with the whole number.
+    for part in (np.asarray if opcode == "exponential-minus-one" else np.real, np.imag):
+        np.testing.assert_allclose(part(found), part(expected), rtol=1e-6, atol=1e-37)
