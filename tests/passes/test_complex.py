@@ -55,7 +55,7 @@ FUNCTIONS = {
     "abs": np.abs,
     "cosine": np.cos,
     "exponential": np.exp,
-    "exponential-minus-one": np.expm1,
+    "exponential-minus-one": lambda z: np.where(z.real > 1, np.exp(z) - 1, np.expm1(z)),
     "log": np.log,
     "rsqrt": lambda z: 1 / np.sqrt(z),
     "sign": np.sign,
