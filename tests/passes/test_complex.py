@@ -75,6 +75,10 @@ def test_each_part_is_accurate_across_the_plane(opcode):
     program = f"z = c64[{len(z)}] parameter(0) ROOT r = {kind}[{len(z)}] {opcode}(z)"
     (found,) = hlo.evaluate(hlo.transform(split_complex, program, evaluated=False), [z])
     expected = FUNCTIONS[opcode](z.astype(np.clongdouble)).astype(found.dtype)
-    # The real part of expm1 crosses zero along a curve, so it is judged with the whole number.
-    for part in (np.asarray if opcode == "exponential-minus-one" else np.real, np.imag):
+    if opcode == "exponential-minus-one":
+        # Its real part crosses zero along a curve, so there it is judged by the whole number.
+        crossing = abs(z.real) <= 1
+        np.testing.assert_allclose(found[crossing], expected[crossing], rtol=1e-6)
+        found.real[crossing] = expected.real[crossing]
+    for part in (np.real, np.imag):
         np.testing.assert_allclose(part(found), part(expected), rtol=1e-6, atol=1e-37)
