@@ -70,7 +70,8 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
         "custom_call_target", "backend_config?", "has_side_effect?", "aliases?",
         "operand_layouts?",
     ),
-    "fusion": ("kind", "calls", "aliases?"),  # aliases: (result, operand) pairs, updated in place
+    # aliases: (result, operand) pairs, updated in place. rows: see `kernel/locality.py`.
+    "fusion": ("kind", "calls", "aliases?", "rows?"),
     "opt-barrier": (),
     "while": ("condition", "body", "trip_count?"),
     # Tokens, streams and devices.

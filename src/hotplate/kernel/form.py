@@ -81,6 +81,10 @@ class Update(NamedTuple):
 Sink: TypeAlias = Store | Reduction | Update
 
 
+def buffers_of(sink: Sink) -> tuple[Buffer, ...]:
+    return (sink.buffer,) if isinstance(sink, Store) else sink.buffers
+
+
 @dataclass(eq=False, slots=True)
 class Stage:
     """A loop nest. At each point, every value is computed before any sink writes."""
@@ -135,6 +139,8 @@ class Nest:
     chunks: Axis | None = None
     opening: list[Statement] = field(default_factory=list)
     closing: list[Statement] = field(default_factory=list)
+    tasks: Number = 1
+    """Into how many parts the rows are worth splitting. With `chunks`, it is their number."""
     local_bytes: Number = 0
     shared_bytes: Number = 0
     large_locals: bool = False

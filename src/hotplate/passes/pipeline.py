@@ -15,8 +15,12 @@ from hotplate.ir.graph import Module
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
+from hotplate.passes.fusion import fuse
+from hotplate.passes.fusion.loops import fuse_loops
 from hotplate.passes.hoist import hoist
 from hotplate.passes.partition import partition
+from hotplate.passes.products.prepare import prepare_products
+from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sorting import wrap_sorts
 
@@ -46,6 +50,10 @@ PASSES: list[Pass] = [
     # Offload.
     # Fuse and assign layouts.
     Pass("wrap-sorts", wrap_sorts, CPU),
+    Pass("prepare-products", prepare_products),
+    Pass("rewrite-products", rewrite_products),
+    Pass("fuse-loops", fuse_loops),
+    Pass("fuse", fuse),
 ]
 
 

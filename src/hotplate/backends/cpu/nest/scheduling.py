@@ -1,0 +1,204 @@
+"""Chooses a nest's loop order, and which loop runs in the lanes of a vector.
+
+Vectors run either *across* rows, each lane a row of its own, or *within* a row, along an axis that
+each stage picks. The first suits maps and batches of small arrays, and the second long rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hotplate.kernel.costs import COSTS
+from hotplate.kernel.expressions import Axis, Expr, Number, mask_of, value_of, walk
+from hotplate.kernel.form import (
+    Buffer,
+    KernelCall,
+    Loop,
+    Nest,
+    Reduction,
+    Stage,
+    buffers_of,
+    flatten,
+)
+from hotplate.targets.cpu import CpuTarget
+
+LONGEST_SHUFFLED_STRIDE = 4
+"""Up to here, whole vectors are loaded and the wanted elements picked out."""
+WHOLE_POINTS = 1024
+"""Loops with no more points than this are not split between threads."""
+LANE_LOCAL_BYTES = 8192
+LIGHT_BODY = 24
+LONG_RUNNING = 4_000_000
+TRIVIAL_WORK = 128
+
+
+class Loops(NamedTuple):
+    """The order of some axes, outermost first, and the one among them that is a vector."""
+
+    order: tuple[int, ...]
+    vector: int | None = None
+    lanes: int = 1
+
+
+class Schedule(NamedTuple):
+    rows: Loops
+    split: int
+    """How many of the outer row loops are shared out among threads."""
+    stages: tuple[Loops, ...]
+    """One for each stage, in the order of `Nest.statements`."""
+    level: int
+    transposed: int | None = None
+    """A row axis along which some loads are contiguous, so that they go through square tiles."""
+
+
+def stride_along(offset: Expr, axis: Axis) -> Number | None:
+    """The step of an `affine` along an axis, or None if it has no one step."""
+    stride: Number = 0
+    for term, coefficient in zip(offset.args, offset.attr[0]):
+        if term is axis:
+            stride = coefficient
+        elif term.axes & axis.axes:
+            return None
+    return stride
+
+
+class _Body:
+    """What one stage computes, and what that costs with each choice of vector."""
+
+    def __init__(self, stage: Stage, rows: Sequence[Axis], target: CpuTarget) -> None:
+        self.stage = stage
+        self.target = target
+        self.nodes = walk(stage.expressions())
+        self.axes = [*rows, *stage.axes]
+        self.folded = [axis for node in self.nodes if node.op == "fold" for axis in node.attr[0]]
+        self.scanned = next((node.attr[0] for node in self.nodes if node.op == "scan"), None)
+        self.reductions = [sink for sink in stage.sinks if isinstance(sink, Reduction)]
+        self.points = math.prod([value_of(axis.extent) for axis in self.axes])
+        self.weight = sum([COSTS.get(node.op, 1) for node in self.nodes if node.axes])
+        self.loads = [node for node in self.nodes if node.op == "load"]
+        computed = [x.dtype.itemsize for x in self.nodes if x.axes and not _is_index(x)]
+        stored = [b.dtype.itemsize for sink in stage.sinks for b in buffers_of(sink)]
+        self.register_lanes = target.vector_bytes // max(computed + stored)
+
+    def cost(self, vector: Axis | None, *, across: bool = False) -> float:
+        """Cycles, roughly."""
+        repeats = math.prod([value_of(axis.extent) for axis in self.folded])
+        if vector is None:
+            return self.points * repeats * (self.weight + len(self.stage.sinks))
+        extent, lanes = value_of(vector.extent), self.register_lanes
+        used = min(extent, lanes)
+        cost = self.weight * repeats
+        for load in self.loads:
+            access = self._access(load.attr, load.args[0], vector, across, used)
+            cost += access * (repeats if load.axes & mask_of(self.folded) else 1)
+        for sink in self.stage.sinks:
+            buffer = buffers_of(sink)[0]
+            if isinstance(sink, Reduction) and not sink.offset.axes & vector.axes:
+                if across and buffer.role == "shared" and self.stage.axes:
+                    cost += 12
+            else:
+                stride = stride_along(sink.offset, vector)
+                plain = stride in (1, -1) or (across and buffer.role == "local")
+                cost += 1 if plain else 2 * used
+        steps = self.points / extent * -(-extent // lanes)
+        leaving = self.points / extent * (2 + 10 * len(self.reductions) * (not across))
+        return steps * (cost + 12 * (self.scanned is vector)) + leaving
+
+    def _access(self, buffer: Buffer, offset: Expr, vector: Axis, across: bool, used: int) -> int:
+        stride = stride_along(offset, vector)
+        if stride in (0, 1, -1) or (across and buffer.role == "local" and stride is not None):
+            return 0
+        shuffled = isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE
+        return 2 * value_of(stride or 0) if shuffled else used + 2
+
+    def best_within(self) -> tuple[float, int | None]:
+        choices = [i for i, axis in enumerate(self.stage.axes) if not axis.ordered]
+        costs = [(self.cost(self.stage.axes[i]), i) for i in reversed(choices)]
+        return min([*costs, (self.cost(None), None)], key=lambda pair: pair[0])
+
+    def lanes(self, vector: Axis) -> int:
+        """Several registers at once give independent chains, which hide latency."""
+        chained = self.reductions or self.folded or self.scanned not in (None, vector)
+        work = self.points * self.weight * (9 if self.folded else 1)
+        if self.scanned is vector or work < TRIVIAL_WORK * self.register_lanes:
+            registers = 1
+        elif chained and self.weight <= LIGHT_BODY:
+            registers = 4
+        else:
+            registers = 2 if work >= LONG_RUNNING and LIGHT_BODY < self.weight < 400 else 1
+        lanes, extent = self.register_lanes * registers, value_of(vector.extent)
+        while lanes > self.register_lanes and (vector.multiple % lanes and extent < 8 * lanes):
+            lanes //= 2
+        if isinstance(vector.extent, int):
+            lanes = min(lanes, 1 << (extent - 1).bit_length())
+        return lanes
+
+    def loops(self, choice: int | None) -> Loops:
+        axes = self.stage.axes
+        last = [] if choice is None else [choice]
+        if choice is not None and self.reductions and len(self.reductions) == len(self.stage.sinks):
+            # Short reductions go inside a kept vector, so that their totals stay in registers.
+            kept = mask_of(sink.offset for sink in self.reductions)
+            reduced = [i for i, axis in enumerate(axes) if not axis.axes & kept]
+            if choice not in reduced and math.prod(value_of(axes[i].extent) for i in reduced) <= 64:
+                last += reduced
+        if self.scanned is not None:
+            along = axes.index(self.scanned)
+            last = [*(i for i in last if i != along), along]
+        order = (*(i for i in range(len(axes)) if i not in last), *last)
+        return Loops(order, choice, 1 if choice is None else self.lanes(axes[choice]))
+
+
+def _is_index(node: Expr) -> bool:
+    return node.op in ("affine", "axis", "modulo", "quotient") or (
+        node.op == "convert" and node.dtype.is_integer and node.dtype.bits == 64
+    )
+
+
+def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
+    nest: Nest = call.kernel
+    in_body = {each for each in flatten(nest.body) if isinstance(each, Stage)}
+    bodies = [
+        _Body(each, nest.rows if each in in_body else (), target)
+        for each in nest.statements()
+        if isinstance(each, Stage)
+    ]
+    main = [body for body in bodies if body.stage in in_body]
+    within = {body: body.best_within() for body in bodies}
+    best, across = sum(within[body][0] for body in main), None
+    if value_of(nest.local_bytes) <= LANE_LOCAL_BYTES:
+        for position in reversed(range(len(nest.rows))):
+            cost = sum(body.cost(nest.rows[position], across=True) for body in main)
+            if cost < best or (across is None and not any(body.stage.axes for body in main)):
+                best, across = cost, position
+    order = [i for i in range(len(nest.rows)) if i != across]
+    if across is None:
+        rows = Loops(tuple(order))
+    else:
+        heaviest = max(main, key=lambda body: body.weight * body.points)
+        rows = Loops((*order, across), across, heaviest.lanes(nest.rows[across]))
+    stages = tuple(
+        body.loops(None if across is not None and body in main else within[body][1])
+        for body in bodies
+    )
+    loops = any(isinstance(each, Loop) for each in nest.body)
+    static = all(isinstance(axis.extent, int) for body in bodies for axis in body.axes)
+    trivial = static and not loops and call.flops <= TRIVIAL_WORK and rows.lanes <= 4
+    return Schedule(rows, _split(nest, rows, main), stages, level=0 if trivial else 1)
+
+
+def _split(nest: Nest, rows: Loops, bodies: list[_Body]) -> int:
+    """Leaves short inner loops whole, while the others still give every task something."""
+    extents = [value_of(nest.rows[i].extent) for i in rows.order]
+    if isinstance(nest.tasks, int) and nest.chunks is None:
+        return 0
+    split = len(extents)
+    while (
+        split > 1
+        and math.prod(extents[split - 1 :]) <= WHOLE_POINTS
+        and math.prod(extents[: split - 1]) >= min(value_of(nest.tasks), 16)
+    ):
+        split -= 1
+    return split

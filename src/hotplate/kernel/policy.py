@@ -1,0 +1,26 @@
+"""How much a target wants in one kernel."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hotplate.targets.base import Target
+
+
+class Policy(NamedTuple):
+    row_elements: int
+    """The longest array of one row that stages may pass to each other. It should stay in cache."""
+    serial_elements: int
+    """The largest array that is not worth splitting over threads."""
+    totals: bool
+    """Whether a kernel may reduce across its rows, through chunks."""
+    loop_work: int
+    """The most scalar operations in one step of a while loop that becomes a single kernel."""
+
+
+CPU_POLICY = Policy(row_elements=16384, serial_elements=4096, totals=True, loop_work=12000)
+GPU_POLICY = Policy(row_elements=4096, serial_elements=1, totals=False, loop_work=0)
+
+
+def policy_for(target: Target) -> Policy:
+    return CPU_POLICY if target.family == "cpu" else GPU_POLICY
