@@ -196,7 +196,7 @@ def test_calls_nest_only_so_deep():
         f"c{n + 1} {{ x = f32[] parameter(0) y = f32[] call(x), to_apply=c{n} }}" for n in range(65)
     ]
     assert evaluate(parse("\n".join(definitions[:65])), [np.float32(3)]) == [3]
-    with pytest.raises(ParseError, match="line 66.*nested more than 64"):
+    with pytest.raises(ParseError, match=r"line 66.*nested more than 64"):
         parse("\n".join(definitions))
 
 

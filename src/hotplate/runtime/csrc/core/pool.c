@@ -15,6 +15,7 @@
 #define JOBS 16  // callers beyond this many work alone
 #define WORKER_SPIN_NS 400000
 #define CALLER_SPIN_NS 200000
+#define VISIT_NS 1000000000
 #define MAX_UNITS (INT64_C(1) << 30)
 #define COPY_CHUNK (128 << 10)
 
@@ -162,6 +163,32 @@ void pool_copy(void *to, const void *from, size_t bytes, int threads) {
     void *args[] = {to, (void *)from};
     pool_parallel(&(Context){.threads = threads}, copy_chunks, args, &bytes, NULL,
                   (bytes - 1) / COPY_CHUNK + 1);
+}
+
+typedef struct {
+    void (*function)(void);
+    int64_t deadline_ns;
+    _Atomic uint32_t arrived, sleepers;
+} Visit;
+
+// A thread holds on to its task until all have one, so that none steals another's.
+static void pay_visit(void *const *args, const void *constants, Context *own, void *shared,
+                      int64_t begin, int64_t end) {
+    (void)args, (void)constants, (void)begin, (void)end;
+    Visit *visit = shared;
+    if (now_ns() > visit->deadline_ns) return;
+    visit->arrived++;
+    announce_change(&visit->arrived, &visit->sleepers);
+    for (uint32_t seen; (seen = visit->arrived) < own->threads && now_ns() <= visit->deadline_ns;) {
+        await_change(&visit->arrived, seen, &visit->sleepers, CALLER_SPIN_NS, VISIT_NS / 10);
+    }
+    visit->function();
+}
+
+int pool_visit(void (*function)(void), int threads) {
+    Visit visit = {.function = function, .deadline_ns = now_ns() + VISIT_NS};
+    pool_parallel(&(Context){.threads = threads}, pay_visit, NULL, NULL, &visit, threads);
+    return (int)visit.arrived;
 }
 
 static void forget_workers(void) {

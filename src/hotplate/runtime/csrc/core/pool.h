@@ -15,3 +15,7 @@ void pool_serial(Context *context, Task *task, void *const *args, const void *co
 
 // memcpy, on several threads if that pays.
 void pool_copy(void *to, const void *from, size_t bytes, int threads);
+
+// Calls a function once on each of the first `threads` threads, the caller's included. Returns how
+// many it reached, which is fewer only if some stay busy for a second.
+int pool_visit(void (*function)(void), int threads);

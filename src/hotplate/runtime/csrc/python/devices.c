@@ -169,6 +169,17 @@ static PyObject *find_kernel(PyObject *self, PyObject *args) {
     return error ? raise_error(error) : PyLong_FromVoidPtr(function);
 }
 
+static PyObject *visit_threads(PyObject *self, PyObject *args) {
+    (void)self;
+    Device *device;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(args, "O&K", as_device, &device, &address)) return NULL;
+    PyThreadState *state = PyEval_SaveThread();
+    int reached = pool_visit((void (*)(void))address, device->options.threads);
+    PyEval_RestoreThread(state);
+    return PyLong_FromLong(reached);
+}
+
 PyMethodDef DEVICE_FUNCTIONS[] = {
     {"open_device", (PyCFunction)(void (*)(void))open_device, METH_VARARGS | METH_KEYWORDS, NULL},
     {"memory_stats", memory_stats, METH_VARARGS, NULL},
@@ -178,5 +189,6 @@ PyMethodDef DEVICE_FUNCTIONS[] = {
     {"address_of", address_of, METH_O, NULL},
     {"load_code", load_code, METH_VARARGS, NULL},
     {"find_kernel", find_kernel, METH_VARARGS, NULL},
+    {"visit_threads", visit_threads, METH_VARARGS, NULL},
     {0},
 };

@@ -1,0 +1,69 @@
+"""Pushes code and data out of a device's caches, as the rest of a real program would."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from hotplate.ir.errors import UnsupportedError
+from hotplate.plan.executable import Allocation, Buffer, Copy, Executable, Sequence
+from hotplate.runtime import Device, Loaded, load
+from hotplate.runtime.everywhere import OnEveryThread
+from hotplate.targets.cpu import host_target
+
+MIB = 2**20
+MAX_DATA_CACHE_BYTES = 256 * MIB
+
+# A no-op, and a return.
+_INSTRUCTIONS = {
+    "x86_64": (bytes.fromhex("0f1f840000000000"), bytes.fromhex("c3")),
+    "aarch64": (bytes.fromhex("1f2003d5"), bytes.fromhex("c0035fd6")),
+}
+
+
+@functools.lru_cache(maxsize=8)
+def icache_flusher(device: Device) -> Callable[[], object]:
+    """A function that empties a device's instruction caches.
+
+    No CPU lets a program invalidate all of them, so each thread runs through no-ops instead. They
+    are several times the size of its level 2 cache, and displace what was there, in the level 1
+    instruction cache and in the cache of decoded instructions.
+    """
+    if not device.is_host:
+        raise UnsupportedError(f"flushing the instruction cache of {device.target.name}")
+    no_op, return_ = _INSTRUCTIONS[host_target().architecture]
+    size = min(max(3 * _host_cache_bytes().get(2, 0), 4 * MIB), 32 * MIB)
+    return OnEveryThread(device, no_op * (size // len(no_op)) + return_)
+
+
+@functools.cache
+def _host_cache_bytes() -> dict[int, int]:
+    """The size of each level of cache, where Linux tells."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            level, size = ((folder / name).read_text().strip() for name in ("level", "size"))
+            sizes[int(level)] = int(size.removesuffix("K")) * 1024
+        except (OSError, ValueError):
+            continue
+    return sizes
+
+
+def data_cache_bytes(device: Device) -> int:
+    """The size of a device's largest cache."""
+    if device.is_host:
+        return min(max(_host_cache_bytes().values(), default=64 * MIB), MAX_DATA_CACHE_BYTES)
+    from hotplate.runtime.cards import present_cards
+
+    return present_cards(device.driver)[device.ordinal].l2_bytes
+
+
+def large_copy(device: Device) -> Loaded:
+    """A program that reads as much as the device's largest cache holds, and writes as much."""
+    size = data_cache_bytes(device)
+    allocations = (Allocation("temporary", size),) * 2
+    buffers = (Buffer(0, 0, size), Buffer(1, 0, size))
+    # Untouched pages may all be one page of zeros, so the source is written too, by every run.
+    main = Sequence((Copy(0, 1), Copy(1, 0)))
+    return load(Executable("large_copy", (), (), allocations, buffers, main), [device])
