@@ -71,7 +71,8 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
         "operand_layouts?",
     ),
     # aliases: (result, operand) pairs, updated in place. rows: see `kernel/locality.py`.
-    "fusion": ("kind", "calls", "aliases?", "rows?"),
+    # An `asynchronous` fusion runs on a side stream, and is read by a `copy-done`.
+    "fusion": ("kind", "calls", "aliases?", "rows?", "asynchronous?"),
     "opt-barrier": (),
     "while": ("condition", "body", "trip_count?"),
     # Tokens, streams and devices.

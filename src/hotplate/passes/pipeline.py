@@ -18,6 +18,7 @@ from hotplate.passes.context import PassContext
 from hotplate.passes.fusion import fuse
 from hotplate.passes.fusion.loops import fuse_loops
 from hotplate.passes.hoist import hoist
+from hotplate.passes.offloading import offload
 from hotplate.passes.partition import partition
 from hotplate.passes.products.prepare import prepare_products
 from hotplate.passes.products.rewrite import rewrite_products
@@ -48,6 +49,7 @@ PASSES: list[Pass] = [
     Pass("split-complex", split_complex),
     Pass("hoist", hoist),
     # Offload.
+    Pass("offload", offload),
     # Fuse and assign layouts.
     Pass("wrap-sorts", wrap_sorts, CPU),
     Pass("prepare-products", prepare_products),

@@ -66,7 +66,8 @@ def analyse(computation: Computation, arguments: Sequence[object] | None = None)
         elif opcode == "copy-done":  # The copy uses both of its buffers until now.
             start = steps[op.operands[0]]
             values[op] = start.writes
-            steps[op] = Step(op, start.reads + start.writes, (), {})
+            sources = [v for i, v in enumerate(start.reads) if i not in start.updates.values()]
+            steps[op] = Step(op, (*sources, *start.writes), (), {})
         elif opcode != "parameter":
             reads = tuple([values[operand][0] for operand in op.operands])
             step = steps[op] = _STEPS.get(opcode, _plain_step)(op, reads)

@@ -14,14 +14,16 @@ from collections.abc import Mapping
 from hotplate.ir.graph import Op
 from hotplate.ir.opcodes import COLLECTIVES
 from hotplate.ir.rewriting import has_side_effect
+from hotplate.ir.types import DEVICE_MEMORY
 from hotplate.plan.dataflow import Flow, Step, Value, count_readers
+from hotplate.plan.overlap import overlap_transfers
 
 
 def order_steps(flow: Flow, successors: Mapping[Value, Value]) -> list[Step]:
     """`successors` maps each result that is to take a parameter's memory to that parameter."""
     if len(flow.steps) < 2:
         return list(flow.steps.values())
-    return _Scheduler(flow, successors).run()
+    return overlap_transfers(_Scheduler(flow, successors).run())
 
 
 def _keeps_its_place(step: Step) -> bool:
@@ -60,11 +62,24 @@ class _Scheduler:
 
     def _when_due(self) -> dict[Op, int]:
         due = dict(self.position)
+        unhurried = self.given | self._fetched()
         for op in reversed(self.ops):
             step = self.steps.get(op)
-            if self.users[op] and (step is None or self.given.issuperset(step.reads)):
+            if self.users[op] and (step is None or unhurried.issuperset(step.reads)):
                 due[op] = min([due[user] for user in self.users[op]])
         return due
+
+    def _fetched(self) -> set[Value]:
+        """Host values, and what follows from them alone: nothing is gained by making it early."""
+        fetched: set[Value] = set()
+        for step in self.steps.values():
+            if step.op.opcode == "copy-done":
+                fetched.update([value for value in step.reads if value.space != DEVICE_MEMORY])
+            elif not fetched.isdisjoint(step.reads) and all(
+                value in fetched or value in self.given for value in step.reads
+            ):
+                fetched.update(step.writes)
+        return fetched
 
     def run(self) -> list[Step]:
         for op in self.steps:
@@ -124,7 +139,7 @@ class _Scheduler:
         return cost
 
     def _frees_what_it_takes(self, step: Step) -> bool:
-        if step.op.opcode == "copy-done":  # Waiting early would lose the overlap.
+        if step.op.opcode == "copy-done":  # What reads it would follow at once, however early.
             return False
         freed = sum(
             [v.size for v in set(step.reads) if self.unread[v] == 1 and v not in self.given]

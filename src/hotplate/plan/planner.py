@@ -21,6 +21,7 @@ from hotplate.plan.executable import (
     Thunk,
     While,
 )
+from hotplate.plan.races import check_races
 from hotplate.plan.storage import Storage, aligned, pack
 from hotplate.plan.thunks import KernelUse, Scope, Timeline, source_of
 
@@ -56,7 +57,7 @@ def plan(module: Module, kernels: Mapping[Op, KernelUse]) -> Executable:
     position = {storage: i for i, storage in enumerate(kept)}
     parameter_shardings = _shardings(module, "parameter_shardings", len(entry.parameters))
     result_shardings = _shardings(module, "result_shardings", len(entry.results))
-    return Executable(
+    executable = Executable(
         name=module.name,
         parameters=tuple(
             Parameter(op.array, i in donated, parameter_shardings[i])
@@ -69,6 +70,8 @@ def plan(module: Module, kernels: Mapping[Op, KernelUse]) -> Executable:
         partitions=module.partitions,
         events=len(timeline.events),
     )
+    check_races(executable)
+    return executable
 
 
 def _choose_donors(module: Module, flow: Flow) -> dict[int, int]:

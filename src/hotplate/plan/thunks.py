@@ -35,7 +35,7 @@ from hotplate.plan.executable import (
 from hotplate.plan.order import order_steps
 from hotplate.plan.storage import Storage
 
-COPY_STREAM = 1
+OUTBOUND_STREAM, INBOUND_STREAM = 1, 2
 
 
 class KernelUse(NamedTuple):
@@ -192,11 +192,14 @@ class Scope:
         if use.workspace_bytes:
             results.append(self.timeline.new(use.workspace_bytes, DEVICE_MEMORY, source))
         reads, writes, flops = _numbers(operands), _numbers(results), use.flops
+        first = len(self.thunks)
         for entry, constants, grid in use.launches:
             self.thunks.append(
                 Kernel(entry, reads, writes, constants, grid, use.name, source, flops)
             )
             flops = 0
+        if step.op.attrs.get("asynchronous"):
+            self.thunks[first:] = [self._start(step, self.thunks[first:])]
 
     def _custom_call(self, step: Step) -> None:
         op, source = step.op, source_of(step.op)
@@ -223,9 +226,13 @@ class Scope:
     def _plain_copy(self, step: Step) -> None:
         self.thunks.append(self._copy_thunk(step))
 
-    def _copy_start(self, step: Step) -> None:
+    def _start(self, step: Step, thunks: Iterable[Thunk]) -> AsyncStart:
         event = self.timeline.events.setdefault(step.op, len(self.timeline.events))
-        self.thunks.append(AsyncStart(event, COPY_STREAM, Sequence((self._copy_thunk(step),))))
+        stream = INBOUND_STREAM if step.writes[0].space == DEVICE_MEMORY else OUTBOUND_STREAM
+        return AsyncStart(event, stream, Sequence(tuple(thunks)))
+
+    def _copy_start(self, step: Step) -> None:
+        self.thunks.append(self._start(step, [self._copy_thunk(step)]))
 
     def _copy_done(self, step: Step) -> None:
         self._arguments(step, None)
