@@ -52,10 +52,13 @@ def _worth_hoisting(body: Computation) -> tuple[list[Op], list[Op]]:
 
 
 def _hoist_from_loop(b: Builder, loop: Op) -> Replacement:
+    invariant, hoisted = _worth_hoisting(loop.attrs["body"])
+    return move_out(b, loop, invariant, hoisted) if hoisted else None
+
+
+def move_out(b: Builder, loop: Op, invariant: list[Op], hoisted: list[Op]) -> list[Op]:
+    """The loop's results, with `hoisted` computed before it from the `invariant` operations."""
     condition, body = loop.attrs["condition"], loop.attrs["body"]
-    invariant, hoisted = _worth_hoisting(body)
-    if not hoisted:
-        return None
     before = remove_dead_code(Computation(body.name, body.parameters, invariant, hoisted))
     values = inline(b, before, loop.operands)
     b.location = loop.location

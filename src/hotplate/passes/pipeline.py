@@ -22,6 +22,7 @@ from hotplate.passes.offloading import offload
 from hotplate.passes.partition import partition
 from hotplate.passes.products.prepare import prepare_products
 from hotplate.passes.products.rewrite import rewrite_products
+from hotplate.passes.products.weights import pack_weights
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sorting import wrap_sorts
 
@@ -52,6 +53,7 @@ PASSES: list[Pass] = [
     Pass("offload", offload),
     # Fuse and assign layouts.
     Pass("wrap-sorts", wrap_sorts, CPU),
+    Pass("pack-weights", pack_weights, CPU),
     Pass("prepare-products", prepare_products),
     Pass("rewrite-products", rewrite_products),
     Pass("fuse-loops", fuse_loops),

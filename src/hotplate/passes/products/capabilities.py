@@ -49,7 +49,7 @@ def capabilities_of(target: Target) -> Capabilities:
 
 
 def is_depthwise(op: Op) -> bool:
-    """Whether a convolution has many groups that each read one channel, or is such a one's gradient."""
+    """Whether this is a convolution of many groups with one channel each, or its gradient."""
     if op.opcode != "convolution":
         return False
     groups = op.attrs["feature_group_count"] * op.attrs["batch_group_count"]

@@ -163,7 +163,7 @@ def _phase_weights(
     chosen: Sequence[_Phases],
     groups: int,
 ) -> Op:
-    """The taps of some phases, from [spatial..., in, out] to [taps..., in, (group, phases..., out)]."""
+    """Some phases' taps, from [spatial..., in, out] to [taps..., in, (group, phases..., out)]."""
     rank = len(window)
     inputs, outputs = kernel.shape[rank:]
     dilated = [i for i, w in enumerate(window) if w.base_dilation > 1]

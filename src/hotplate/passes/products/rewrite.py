@@ -71,7 +71,7 @@ def _choose(selection: Selection, product: Op, bodies: dict[Hashable, Computatio
 def _extract(
     group: Group, position: dict[Op, int], bodies: dict[Hashable, Computation]
 ) -> tuple[Computation, list[Op]]:
-    """A group as a function, and its arguments. Equal groups share a body, which is lowered once."""
+    """A group as a function, and its arguments. Equal groups share a body, lowered once."""
     b = Builder()
     outside: dict[Op, Op] = {}
 

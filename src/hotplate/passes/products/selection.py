@@ -156,7 +156,7 @@ class Selection:
         return kept, anchors
 
     def is_stored(self, op: Op, members: Collection[Op]) -> bool:
-        """Whether something needs a value in memory, directly or through views that are not followers."""
+        """Whether something needs a value in memory, directly or through further views."""
         pending = [op]
         while pending:
             value = pending.pop()

@@ -34,7 +34,7 @@ def load_as(
 
 
 def beside(b: Builder, pointer: Pointer, offset: Value | int, dtype: DType) -> Pointer:
-    """An address some bytes on. It is not hoisted, so it folds into the access and needs no register."""
+    """An address some bytes on. Never hoisted, it folds into its access and needs no register."""
     address = b.instruction(f"getelementptr i8, {pointer}, {b.index(offset)}", dtype)
     return Pointer(b, address.name, dtype, b.depth)
 

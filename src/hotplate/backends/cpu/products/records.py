@@ -30,7 +30,7 @@ AREA_BYTES = 1 << 20
 
 
 class Packing(NamedTuple, Generic[T]):
-    """Element (outer, inner) of a block goes to panel `inner >> shift`, and there to row `outer`."""
+    """Element (outer, inner) of a block goes to row `outer` of panel `inner >> shift`."""
 
     outer_stride: T
     shift: T

@@ -10,7 +10,7 @@ from hotplate.ir.types import DType
 from hotplate.kernel.contraction import Epilogue
 
 Form: TypeAlias = Literal["outer", "inner", "channels"]
-"""What a vector runs along: columns of the right operand, the depth of both, or channels of both."""
+"""What a vector runs along: the right operand's columns, or the depth or channels of both."""
 Access: TypeAlias = Literal["same", "contiguous", "strided"]
 """How an array moves from one column to the next."""
 Copying: TypeAlias = Literal["along", "across", "scattered"]
