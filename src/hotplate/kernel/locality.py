@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from hotplate.ir.graph import Op
+from hotplate.ir.graph import Computation, Op
 from hotplate.ir.opcodes import ELEMENTWISE
 from hotplate.ir.types import Shape, leaves
 from hotplate.kernel.policy import Policy
@@ -19,6 +19,7 @@ POINTWISE = ELEMENTWISE | {"bitcast-convert", "copy", "threefry"}
 VIEWS = frozenset({
     "broadcast", "dynamic-slice", "iota", "pad", "reshape", "reverse", "slice", "transpose",
 })  # fmt: skip
+_SHAPELESS = POINTWISE | {"constant", "get-tuple-element", "parameter", "reshape"}
 UNROLLED_EXTENT = 4
 """A last dimension this short is written out, so that vectors can run along a longer one."""
 SMALL_UPDATE = 64
@@ -43,6 +44,14 @@ def is_roll(op: Op) -> bool:
 def is_view(op: Op) -> bool:
     """Whether an operation only moves elements, so that computing it twice costs nothing."""
     return op.opcode in VIEWS or (op.opcode == "concatenate" and is_roll(op))
+
+
+def is_flat(computation: Computation) -> bool:
+    """Whether a fusion's arrays could all be taken for vectors, whatever their shapes."""
+    return all(
+        op.opcode in _SHAPELESS or (op.opcode == "broadcast" and op.operands[0].array.size == 1)
+        for op in computation.ops
+    )
 
 
 def updated_operands(op: Op) -> int:

@@ -1,4 +1,4 @@
-"""Decides which of a fusion's values get a stage, and builds it. The rest are computed where read."""
+"""Builds a stage for each value of a fusion that needs one. The rest are computed where read."""
 
 from __future__ import annotations
 
@@ -286,6 +286,6 @@ def _outputs_by_result(op: Op, outputs: Outputs) -> list[list[InMemory]]:
 
 
 def _chunk_count(rows: int, elements: int, results: int) -> int:
-    """Enough for every thread, while combining the partial results stays a small part of the work."""
+    """Enough for every thread, while combining the partial results stays cheap."""
     most = min(rows, MOST_CHUNKS, elements // CHUNK_ELEMENTS, max(elements // results // 32, 2))
     return 1 << max(most, 1).bit_length() - 1

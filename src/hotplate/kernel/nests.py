@@ -12,7 +12,7 @@ from hotplate.kernel.costs import work_of
 from hotplate.kernel.expressions import Expr, mask_of, value_of
 from hotplate.kernel.form import Buffer, KernelCall, Nest, Stage, Store
 from hotplate.kernel.generalising import generalise
-from hotplate.kernel.locality import POINTWISE, UNROLLED_EXTENT, rereading, shape_of
+from hotplate.kernel.locality import POINTWISE, UNROLLED_EXTENT, is_flat, rereading, shape_of
 from hotplate.kernel.looping import lower_loop
 from hotplate.kernel.materialising import Materialiser, Outputs
 from hotplate.kernel.policy import Policy, policy_for
@@ -97,7 +97,7 @@ def _rows(fusion: Op, types: list[ArrayType]) -> int:
     computation: Computation = fusion.attrs["calls"]
     shape = shape_of(computation.results[0])
     if rows != math.prod(shape) or (
-        all(type_.layout is None for type_ in types) and all(_is_flat(op) for op in computation.ops)
+        all(type_.layout is None for type_ in types) and is_flat(computation)
     ):
         return rows
     for size in reversed(shape):
@@ -106,15 +106,6 @@ def _rows(fusion: Op, types: list[ArrayType]) -> int:
             break
         rows //= size
     return rows
-
-
-def _is_flat(op: Op) -> bool:
-    if op.opcode == "broadcast":
-        return op.operands[0].array.size == 1
-    return op.opcode in POINTWISE or op.opcode in _SHAPELESS
-
-
-_SHAPELESS = frozenset({"constant", "get-tuple-element", "parameter", "reshape"})
 
 
 def _reusable(nest: Nest, nodes: list[Expr], operands: int) -> tuple[tuple[int, int], ...]:

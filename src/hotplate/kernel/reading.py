@@ -23,8 +23,8 @@ from hotplate.kernel.locality import POINTWISE, UNROLLED_EXTENT, edge_limit
 class Point:
     """Coordinates in an array, and the values found there so far.
 
-    They are in range wherever `guard` holds. A point is `aligned` if it lies in the kernel's current
-    row, so that what earlier stages left for that row can be used.
+    They are in range wherever `guard` holds. A point is `aligned` if it lies in the current row,
+    so that what earlier stages left for that row can be used.
     """
 
     __slots__ = ("aligned", "coordinates", "guard", "results", "values")

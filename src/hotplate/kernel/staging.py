@@ -22,7 +22,7 @@ class Unfinished(Exception):
 
 
 class Visit(NamedTuple):
-    """What one stage sees of an array: one point, or one for each step of the unrolled dimensions."""
+    """What a stage sees of an array: a point for each step of the unrolled dimensions."""
 
     points: list[Point]
     axes: dict[int, Axis]

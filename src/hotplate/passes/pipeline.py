@@ -18,6 +18,7 @@ from hotplate.passes.context import PassContext
 from hotplate.passes.fusion import fuse
 from hotplate.passes.fusion.loops import fuse_loops
 from hotplate.passes.hoist import hoist
+from hotplate.passes.layouts import assign_layouts
 from hotplate.passes.offloading import offload
 from hotplate.passes.partition import partition
 from hotplate.passes.products.prepare import prepare_products
@@ -58,6 +59,7 @@ PASSES: list[Pass] = [
     Pass("rewrite-products", rewrite_products),
     Pass("fuse-loops", fuse_loops),
     Pass("fuse", fuse),
+    Pass("assign-layouts", assign_layouts),
 ]
 
 

@@ -12,6 +12,7 @@ Each choice looks only at an operation's neighbours, so an edit elsewhere does n
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from typing import NamedTuple
@@ -189,12 +190,12 @@ class Grouping:
             return False
         if op.opcode == "concatenate" and op.shape[op.attrs["dimension"]] > UNROLLED_EXTENT:
             return False
-        if op.opcode == "reduce" and rereading(op, 0) > UNROLLED_EXTENT:
-            if reduce_mode(op, self._policy) != "fold":
-                return False
+        looped = rereading(op, 0) > UNROLLED_EXTENT
+        if op.opcode == "reduce" and looped and reduce_mode(op, self._policy) != "fold":
+            return False
         size = _size(op)
         if size == 1:
-            return rereading(op, 0) <= UNROLLED_EXTENT
+            return not looped
         reads = sum(demand.points.values())
         return len(demand.points) <= MOST_INLINED_COPIES and reads <= size + size // 2 * is_cheap(
             op
@@ -239,7 +240,7 @@ class Grouping:
         if len(demands) < 2 or op.array.size < LARGE_ENOUGH_TO_SHARE:
             return
         readers = sorted((g for g in demands if demands[g].limit), key=lambda group: -group.place)
-        for first, second in zip(readers, readers[1:]):
+        for first, second in itertools.pairwise(readers):
             limit = math.gcd(demands[first].limit, demands[second].limit)
             self._merge(first.current(), second.current(), limit, op.array.size)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from hotplate.backends.cpu.llvm import KernelBuilder, Module, Pointer, Value
 from hotplate.backends.cpu.nest.scheduling import Schedule
 from hotplate.backends.cpu.nest.stages import Stages
+from hotplate.backends.cpu.nest.transposing import run_tiled
 from hotplate.backends.cpu.nest.values import Values
 from hotplate.backends.protocol import Source
 from hotplate.ir.types import U8
@@ -39,7 +40,8 @@ class _Function:
         stages = [each for each in nest.statements() if isinstance(each, Stage)]
         self.stages = Stages(self.values, dict(zip(stages, schedule.stages)))
         order, vector, lanes = schedule.rows
-        self.loops = [(nest.rows[i], lanes if i == vector else 1) for i in order]
+        blocked = order[-2:] if schedule.tiled else (vector,)
+        self.loops = [(nest.rows[i], lanes if i in blocked else 1) for i in order]
 
     def run(self, memory: Pointer | None) -> None:
         """The entry point."""
@@ -116,6 +118,10 @@ class _Function:
     def _rows(self, level: int) -> None:
         if level == len(self.loops):
             self.stages.run(self.nest.body)
+        elif self.schedule.tiled and level == len(self.loops) - 1:
+            (stage,), ((along, _), (across, side)) = self.nest.body, self.loops[-2:]
+            assert isinstance(stage, Stage)
+            run_tiled(self.stages, stage, along, across, side)
         else:
             self._over_rows(level, lambda: self._rows(level + 1), None)
 

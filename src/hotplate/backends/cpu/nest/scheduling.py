@@ -26,6 +26,7 @@ from hotplate.targets.cpu import CpuTarget
 
 LONGEST_SHUFFLED_STRIDE = 4
 """Up to here, whole vectors are loaded and the wanted elements picked out."""
+SMALLEST_TILE = 8
 WHOLE_POINTS = 1024
 """Loops with no more points than this are not split between threads."""
 LANE_LOCAL_BYTES = 8192
@@ -49,8 +50,8 @@ class Schedule(NamedTuple):
     stages: tuple[Loops, ...]
     """One for each stage, in the order of `Nest.statements`."""
     level: int
-    transposed: int | None = None
-    """A row axis along which some loads are contiguous, so that they go through square tiles."""
+    tiled: bool = False
+    """Whether loads that are contiguous along the last row loop but one go through square tiles."""
 
 
 def stride_along(offset: Expr, axis: Axis) -> Number | None:
@@ -62,6 +63,14 @@ def stride_along(offset: Expr, axis: Axis) -> Number | None:
         elif term.axes & axis.axes:
             return None
     return stride
+
+
+def is_transposed(node: Expr, along: Axis, across: Axis) -> bool:
+    """Whether a value is a plain load, contiguous along one axis and far apart in another."""
+    if node.op != "load" or len(node.args) > 1 or stride_along(node.args[0], along) != 1:
+        return False
+    stride = stride_along(node.args[0], across)
+    return stride is not None and value_of(stride) > LONGEST_SHUFFLED_STRIDE
 
 
 class _Body:
@@ -166,6 +175,8 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
         if isinstance(each, Stage)
     ]
     main = [body for body in bodies if body.stage in in_body]
+    if len(bodies) == 1 and (tiled := _tiled(nest, bodies[0])):
+        return tiled
     within = {body: body.best_within() for body in bodies}
     best, across = sum(within[body][0] for body in main), None
     if value_of(nest.local_bytes) <= LANE_LOCAL_BYTES:
@@ -187,6 +198,22 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
     static = all(isinstance(axis.extent, int) for body in bodies for axis in body.axes)
     trivial = static and not loops and call.flops <= TRIVIAL_WORK and rows.lanes <= 4
     return Schedule(rows, _split(nest, rows, main), stages, level=0 if trivial else 1)
+
+
+def _tiled(nest: Nest, body: _Body) -> Schedule | None:
+    rows = nest.rows
+    long = [i for i, axis in enumerate(rows) if value_of(axis.extent) >= SMALLEST_TILE]
+    if len(long) < 2 or body.stage.axes or body.folded or isinstance(nest.tasks, int):
+        return None
+    across = next((i for i in long if stride_along(body.stage.sinks[0].offset, rows[i]) == 1), None)
+    for along in long if across is not None else ():
+        assert across is not None
+        if any(is_transposed(load, rows[along], rows[across]) for load in body.loads):
+            order = (*(i for i in range(len(rows)) if i not in (along, across)), along, across)
+            shortest = min(value_of(rows[along].extent), value_of(rows[across].extent))
+            side = min(body.register_lanes, 16 if shortest >= 16 else SMALLEST_TILE)
+            return Schedule(Loops(order, across, side), len(rows) - 1, (Loops(()),), 1, tiled=True)
+    return None
 
 
 def _split(nest: Nest, rows: Loops, bodies: list[_Body]) -> int:
