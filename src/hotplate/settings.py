@@ -119,6 +119,10 @@ class Settings:
         """The settings that an executable depends on."""
         return repr((self.strict, sorted(self.disable_passes)))
 
+    @property
+    def thread_count(self) -> int:
+        return self.threads or available_cores()
+
     def with_options(self, options: Iterable[tuple[str, Any]]) -> Settings:
         """These settings, overridden by one program's `compiler_options`."""
         changes = {}
@@ -148,6 +152,13 @@ def _parse(name: str, spelling: str, text: str) -> Any:
         return FIELDS[name].metadata["parse"](text)
     except ValueError as error:
         raise SettingsError(f"{spelling} cannot be {text!r}: {error}") from None
+
+
+@functools.cache
+def available_cores() -> int:
+    """The processors that this process may use, by its affinity and its cgroup's quota."""
+    cores = len(os.sched_getaffinity(0))
+    return cores
 
 
 def from_environment(environment: Mapping[str, str]) -> Settings:

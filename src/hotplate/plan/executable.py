@@ -217,6 +217,8 @@ class Executable:
     partitions: int = 1
     events: int = 0
     fingerprint: str = ""
+    platform: str = ""
+    """The compiler and target that made it. No other can load its saved form without compiling."""
     program: Program | None = None
 
 

@@ -1,0 +1,73 @@
+"""What an executable needs and does, under the names that JAX reports them by."""
+
+from __future__ import annotations
+
+from hotplate.ir.types import DEVICE_MEMORY
+from hotplate.plan.executable import (
+    AsyncDone,
+    AsyncStart,
+    Conditional,
+    Copy,
+    Executable,
+    Kernel,
+    Sequence,
+    Thunk,
+    While,
+)
+
+
+def memory_analysis(executable: Executable) -> dict[str, int]:
+    """Bytes on one device and, with the prefix `host_`, in host memory.
+
+    Constants count as generated code. `alias` is what results take over from donated arguments.
+    """
+    figures = {}
+    for prefix, on_device in (("", True), ("host_", False)):
+        sizes = dict.fromkeys(("parameter", "result", "constant", "temporary", "donated"), 0)
+        for i, allocation in enumerate(executable.allocations):
+            if (allocation.space == DEVICE_MEMORY) == on_device:
+                sizes[allocation.kind] += allocation.size
+                if allocation.kind == "parameter" and executable.parameters[i].donated:
+                    sizes["donated"] += allocation.size
+        code = sum(map(len, executable.code.images)) if on_device else 0
+        figures |= {
+            f"{prefix}generated_code_size_in_bytes": code + sizes["constant"],
+            f"{prefix}argument_size_in_bytes": sizes["parameter"],
+            f"{prefix}output_size_in_bytes": sizes["result"] + sizes["donated"],
+            f"{prefix}alias_size_in_bytes": sizes["donated"],
+            f"{prefix}temp_size_in_bytes": sizes["temporary"],
+        }
+        if on_device:
+            figures["peak_memory_in_bytes"] = sum(sizes.values()) - sizes["donated"]
+    return figures
+
+
+def cost_analysis(executable: Executable) -> dict[str, float]:
+    """One device's work in one run. Bytes are the whole of each buffer that each thunk is given.
+
+    A loop counts once for each trip if their number is known, and otherwise once. A conditional
+    counts as its dearest branch. The arithmetic inside a library call is not known.
+    """
+    flops, bytes_accessed = _cost(executable.main, [buffer.size for buffer in executable.buffers])
+    return {"flops": float(flops), "bytes accessed": float(bytes_accessed)}
+
+
+def _cost(thunk: Thunk, sizes: list[int]) -> tuple[int, int]:
+    match thunk:
+        case Sequence(thunks):
+            costs = [_cost(child, sizes) for child in thunks]
+            return sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
+        case While(condition, _, body, trip_count):
+            flops, accessed = _cost(Sequence((condition, body)), sizes)
+            trips = 1 if trip_count is None else trip_count
+            return trips * flops, trips * accessed
+        case Conditional(_, branches):
+            return max(_cost(branch, sizes) for branch in branches)
+        case AsyncStart():
+            return _cost(thunk.body, sizes)
+        case AsyncDone():
+            return 0, 0
+        case Copy(source, _):
+            return 0, 2 * sizes[source]
+    accessed = sum(sizes[buffer] for buffer in thunk.reads + thunk.writes)
+    return thunk.flops if isinstance(thunk, Kernel) else 0, accessed
