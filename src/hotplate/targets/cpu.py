@@ -20,6 +20,7 @@ KIB = 1024
 @dataclass(frozen=True)
 class CpuTarget(Target):
     family: ClassVar[str] = "cpu"
+    vendor: ClassVar[str] = "cpu"
 
     architecture: str
     processor: str
