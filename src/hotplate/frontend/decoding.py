@@ -29,10 +29,11 @@ _ELEMENT_TYPES = {
 class MlirLocation:
     """The location of an MLIR operation, left undecoded because few are ever read."""
 
-    __slots__ = ("_op",)
+    __slots__ = ("_module", "_op")
 
-    def __init__(self, op: ir.Operation) -> None:
+    def __init__(self, op: ir.Operation, module: ir.Module | None = None) -> None:
         self._op = op
+        self._module = module  # An operation does not keep its module alive.
 
     def resolve(self) -> SourceLine | None:
         # JAX writes "name"(callsite("function"(file:line) at ...)), the innermost frame first.

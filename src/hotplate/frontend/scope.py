@@ -28,7 +28,10 @@ TERMINATORS = frozenset({"func.return", "stablehlo.return", "sdy.return", "mhlo.
 class Program:
     """What all scopes share: the functions, each imported once, and the decoded attributes."""
 
-    def __init__(self, source: ir.Module, importers: Mapping[str, Importer], partitions: int) -> None:
+    def __init__(
+        self, source: ir.Module, importers: Mapping[str, Importer], partitions: int
+    ) -> None:
+        self.source = source
         self.importers = importers
         self.partitions = partitions
         self.symbols: dict[str, ir.Operation] = {
@@ -81,7 +84,7 @@ class Scope(Builder):
             op = view.operation
             name = op.name
             operands = [values.get(operand) or self.lookup(operand) for operand in op.operands]
-            self.location = MlirLocation(op)
+            self.location = MlirLocation(op, self.program.source)
             importer = importers.get(name)
             if importer is None:
                 if name in TERMINATORS:

@@ -28,24 +28,25 @@ TASK_WORK = 24_000
 MOST_TASKS = 128
 
 
+def _attributes(op: Op) -> list[object]:
+    return [_structure(x) if isinstance(x, Computation) else x for x in op.attrs.values()]
+
+
+def _structure(computation: Computation) -> tuple[object, ...]:
+    number = {op: i for i, op in enumerate(computation.ops)}.__getitem__
+    steps = [
+        (op.opcode, op.type, *op.attrs, *_attributes(op), *map(number, op.operands))
+        for op in computation.ops
+    ]
+    return (*map(number, computation.results), *steps)
+
+
 class _Fusion:
     """A fusion that equals any other of the same structure, as the layers of a model do."""
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        computation: Computation = op.attrs["calls"]
-        number = {inner: i for i, inner in enumerate(computation.ops)}.__getitem__
-        self._key = (
-            op.type,
-            *[operand.type for operand in op.operands],
-            op.attrs.get("rows"),
-            op.attrs.get("aliases"),
-            *map(number, computation.results),
-            *[
-                (x.opcode, x.type, *x.attrs.items(), *map(number, x.operands))
-                for x in computation.ops
-            ],
-        )
+        self._key = (op.type, *[x.type for x in op.operands], *_attributes(op))
 
     def __hash__(self) -> int:
         return hash(self._key)
