@@ -109,6 +109,7 @@ def generate(module: Module, target: Target, settings: Settings, report: Report)
     report.finished("look-up")
     try:
         executable = plan(module, kernels.uses)
+        report.saw_plan(executable)
         report.finished("plan")
         code = generation.finish()
     finally:
@@ -138,13 +139,16 @@ def optimized_text(executable: Executable, target: Target | None = None) -> str:
     """The HLO that an executable's kernels were made from, derived again from its program."""
     from hotplate.ir.printer import to_text
 
+    return to_text(optimized_module(executable, target), locations=True)
+
+
+def optimized_module(executable: Executable, target: Target | None = None) -> Module:
     if executable.program is None:
         raise ValueError(f"{executable.name} has no source program")
     settings = current().with_options(executable.program.options)
     settings = dataclasses.replace(settings, dump_to=None)
     module = import_program(executable.program)
-    module = optimise(module, target or host_target(), settings, Report(settings))
-    return to_text(module, locations=True)
+    return optimise(module, target or host_target(), settings, Report(settings))
 
 
 def platform_version(target: Target | None = None, settings: Settings | None = None) -> str:

@@ -15,12 +15,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hotplate.ir.graph import Module, SourceLine
+    from hotplate.plan.executable import Executable
     from hotplate.settings import Settings
 
 PROGRESS_AFTER_SECONDS = 2.0
 LINES_NAMED = 8
 _CLEAR_LINE = "\r\x1b[K"
 _dump_numbers = itertools.count()
+
+listeners: list[Callable[[Report], None]] = []
+"""Each is shown the report of every compile that succeeds."""
 
 
 class Report:
@@ -44,8 +48,12 @@ class Report:
     def __exit__(self, error_type: type | None, *_: object) -> None:
         if self._shows_progress:
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
-        if self.settings.explain and error_type is None:
-            logging.getLogger("hotplate").warning("%s", _printable(self.summary()))
+        if error_type is not None:
+            return
+        for listener in listeners:
+            listener(self)
+        if self.settings.explain:
+            logging.getLogger("hotplate").warning("%s", printable(self.summary()))
 
     def finished(self, stage: str) -> None:
         now = perf_counter()
@@ -58,7 +66,7 @@ class Report:
         if elapsed > PROGRESS_AFTER_SECONDS and sys.stderr is not None and sys.stderr.isatty():
             self._shows_progress = True
             line = f"hotplate: compiling {self.name[:30]}, {elapsed:.0f} s: {state}"
-            print(_CLEAR_LINE + _printable(line), end="", file=sys.stderr, flush=True)
+            print(_CLEAR_LINE + printable(line), end="", file=sys.stderr, flush=True)
 
     def saw_module(self, stage: str, module: Module) -> None:
         """Is shown the imported module, and each pass's output."""
@@ -75,6 +83,13 @@ class Report:
                 verify(module)
             except VerificationError as error:
                 raise VerificationError(f"after {stage}: {error}") from None
+
+    def saw_plan(self, executable: Executable) -> None:
+        if self.settings.dump_to:
+            from hotplate.plan.text import buffers_text, thunks_text
+
+            self.dump("buffers.txt", lambda: buffers_text(executable))
+            self.dump("thunks.txt", lambda: thunks_text(executable))
 
     def saw_source(self, kernel: str, text: str) -> None:
         self.dump(f"kernel.{kernel}.txt", lambda: text)
@@ -95,7 +110,9 @@ class Report:
 
     def summary(self) -> str:
         stages = ", ".join(f"{stage} {1e3 * time:.1f}" for stage, time in self.seconds.items())
-        line = f"hotplate: {self.name} in {1e3 * (perf_counter() - self._began):.1f} ms ({stages}): "
+        line = (
+            f"hotplate: {self.name} in {1e3 * (perf_counter() - self._began):.1f} ms ({stages}): "
+        )
         if self.is_module_hit:
             return line + "module cache hit"
         line += f"{self.reused} kernels reused, {len(self.misses)} compiled"
@@ -106,6 +123,6 @@ class Report:
         return f"{line} for {', '.join(named)}" if named else line
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names and paths are the user's, and must not move the cursor or break the line."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -8,10 +8,13 @@ from typing import Annotated
 
 import typer
 
+from hotplate.cli.bench import bench
 from hotplate.cli.compile import compile_
 from hotplate.cli.errors import REFUSED, CommandError
+from hotplate.cli.profile import profile
 from hotplate.cli.run import run
 from hotplate.ir.errors import CompileError
+from hotplate.runtime.errors import RuntimeFailure
 from hotplate.settings import SettingsError
 
 app = typer.Typer(
@@ -19,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command("compile")(compile_)
+app.command()(bench)
+app.command(context_settings={"ignore_unknown_options": True})(profile)
 
 
 def _show_version(wanted: bool) -> None:
@@ -40,6 +45,13 @@ def _options(
 def run_app() -> None:
     try:
         app(prog_name="hotplate")
-    except (CommandError, CompileError, SettingsError, OSError, MemoryError) as error:
+    except (
+        CommandError,
+        CompileError,
+        RuntimeFailure,
+        SettingsError,
+        OSError,
+        MemoryError,
+    ) as error:
         print(f"hotplate: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(REFUSED)

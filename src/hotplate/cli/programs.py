@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hotplate import settings
 from hotplate.cli.errors import CommandError
 from hotplate.cli.xla import XlaError, XlaProgram
 from hotplate.ir.errors import CompileError
@@ -23,6 +24,7 @@ from hotplate.ir.rewriting import computations
 from hotplate.ir.scanner import MAX_NESTING, Scanner
 from hotplate.ir.types import ArrayType, from_numpy
 from hotplate.ir.values import random_array, random_arrays
+from hotplate.runtime import Device, default_devices
 
 MAX_MADE_UP_ELEMENTS = 2**20
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -33,6 +35,11 @@ _ELIDED_CONSTANT = re.compile(r"(\w+\[[\d,]*\](?:\{[^{}]*\})?)\s+constant\(\{\.\
 
 def note(message: str) -> None:
     print(f"hotplate: {message}", file=sys.stderr)
+
+
+def device() -> Device:
+    """The first device of the driver that the settings name."""
+    return default_devices(1, settings.current().driver)[0]
 
 
 class ProgramFile(NamedTuple):

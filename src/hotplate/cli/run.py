@@ -39,7 +39,8 @@ def run(
     program = programs.load(file)
     module = program.runnable()
     arguments = programs.arguments_for(module, inputs or [], seed)
-    results = runtime.execute(compiler.compile_module(module), arguments)
+    device = programs.device()
+    results = runtime.execute(compiler.compile_module(module, device.target), arguments, device)
     for number, result in enumerate(results):
         print(f"result {number}: {programs.describe_array(result)}")
         if output:

@@ -39,9 +39,9 @@ _DEFAULTS = {
 }  # fmt: skip
 # These are hints, or bookkeeping of XLA's own: none changes what an operation computes.
 _IGNORED = frozenset({
-    "algorithm", "api_version", "backend_config", "channel_id", "constrain_layout",
+    "api_version", "backend_config", "channel_id", "constrain_layout",
     "control-predecessors", "dynamic_slice_sizes", "frontend_attributes", "indices_are_sorted",
-    "is_composite", "is_stable", "metadata", "operand_layout_constraints", "operand_precision",
+    "is_composite", "is_stable", "metadata", "operand_layout_constraints",
     "origin", "output_to_operand_aliasing", "parameter_replication", "result_accuracy",
     "sharding", "statistics", "use_global_device_ids",
 })  # fmt: skip
@@ -244,6 +244,13 @@ def _read_backend_config(fields: Fields) -> Any:
         return text  # XLA writes JSON or an MLIR dictionary here.
 
 
+def _read_precision(fields: Fields) -> str | None:
+    if fields.pop("algorithm", "unset") != "unset":  # It sets a least precision, which ours meets.
+        return "highest"
+    words = re.findall(r"\w+", fields.pop("operand_precision", "").lower())
+    return next((level for level in ("highest", "high") if level in words), None)
+
+
 def _flag(name: str) -> _Spelling:
     return _Spelling(
         lambda value: {name: write_value(value)}, lambda f: read_value(f.pop(name, "none"))
@@ -261,6 +268,7 @@ _SPELLINGS: dict[str | tuple[str, str], _Spelling] = {
     "dimensions": _field("dimensions", write_value, _integers),
     "has_side_effect": _flag("custom_call_has_side_effect"),
     "padding": _field("padding", lambda rows: _write_rows(rows) or "{}", _read_padding),
+    "precision": _Spelling(lambda p: {"operand_precision": f"{{{p},{p}}}"}, _read_precision),
     "replica_groups": _flag("replica_groups")._replace(read=_read_groups),
     "slice": _field("slice", _write_slice, _read_slice),
     "type": _flag("type")._replace(read=_read_comparison_type),

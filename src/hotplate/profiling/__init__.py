@@ -1,0 +1,1 @@
+"""Where a program's time goes: benchmarks, the profiler and its reports."""

@@ -1,0 +1,34 @@
+"""The HLO and the assembly of an executable's kernels, derived again from its program."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hotplate import compiler, settings
+from hotplate.backends import backend_for
+from hotplate.codegen import Kernels
+from hotplate.ir.printer import to_text
+from hotplate.plan.executable import Executable
+from hotplate.targets.base import Target
+
+
+class Listing(NamedTuple):
+    hlo: str
+    assembly: str
+
+
+def listings(executable: Executable, names: set[str], target: Target) -> dict[str, Listing]:
+    """Those of the named kernels that compiling the program again gives."""
+    if executable.program is None:
+        return {}
+    strict = settings.current().with_options(executable.program.options).strict
+    backend = backend_for(target, strict)
+    kernels = Kernels(compiler.optimized_module(executable, target), backend, target, strict)
+    units = [kernels.units[key] for key in kernels.entries]
+    found = {}
+    for fusion, use in kernels.uses.items():
+        if use.name in names and use.name not in found:
+            sources = (backend.emit(units[entry]) for entry, *_ in use.launches)
+            hlo = to_text(fusion.attrs["calls"]).partition("\n\n")[2]
+            found[use.name] = Listing(hlo, "\n".join(map(backend.assembly, sources)))
+    return found
