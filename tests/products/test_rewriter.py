@@ -252,7 +252,7 @@ def test_narrow_results_of_fp8_products_need_rocm_6_2(to):
 
 
 def test_precision_reaches_the_kernel():
-    program = fp8(precision=', precision="highest"')
+    program = fp8(precision=", operand_precision={highest,highest}")
     (kernel,) = kernels(rewritten(program, SM_90))
     assert (kernel.precision, kernel.multiplied_as) == ("highest", (BF16, BF16))
     assert kernel.accumulator is F32

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from hotplate.plan.text import place
 from hotplate.profiling.recording import Cost, Profile
 from hotplate.profiling.roofline import Roofline
-from hotplate.profiling.units import duration, figure, size
+from hotplate.profiling.units import duration, figure
+from hotplate.runtime.errors import format_size
 
 WIDTH, HEIGHT = 520, 320
 LEFT, RIGHT, TOP, BOTTOM = 72, WIDTH - 24, 12, HEIGHT - 44
@@ -100,7 +101,8 @@ def roofline_chart(costs: Sequence[Cost], roofline: Roofline) -> str:
 def memory_chart(profile: Profile) -> str:
     seconds = max(profile.end_ns - profile.start_ns, 1000) * 1e-9
     most = max((1024, *(in_use for _, in_use in profile.memory)))
-    plot = _Plot(_from_zero("seconds", seconds, 10, "{:g}".format), _from_zero("", most, 2, size))
+    sizes = _from_zero("", most, 2, lambda size: format_size(int(size)).replace(".0 ", " "))
+    plot = _Plot(_from_zero("seconds", seconds, 10, "{:g}".format), sizes)
     points = [(0.0, 0.0)]
     for now, in_use in [*profile.memory, (profile.end_ns, 0)]:
         moment = (now - profile.start_ns) * 1e-9

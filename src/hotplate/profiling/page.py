@@ -15,8 +15,9 @@ from hotplate.profiling.charts import memory_chart, roofline_chart
 from hotplate.profiling.listings import Listing, listings
 from hotplate.profiling.recording import Cost, Profile
 from hotplate.profiling.roofline import Roofline, roofline_of
-from hotplate.profiling.units import duration, figure, size
+from hotplate.profiling.units import duration, figure
 from hotplate.runtime import Device
+from hotplate.runtime.errors import format_size
 
 MAX_KERNELS = 200
 MAX_PROGRAMS = 10
@@ -26,11 +27,14 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem }
 h3 { font-size: .9rem; margin: .5rem 0 } p { margin: .4rem 0 } small, .heading { color: var(--dim) }
-.figures { display: flex; flex-wrap: wrap; gap: 1rem 3rem } .figures b { display: block; font-size: 1.4rem }
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)); gap: 0 2rem }
+.figures { display: flex; flex-wrap: wrap; gap: 1rem 3rem }
+.figures b { display: block; font-size: 1.4rem }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr));
+  gap: 0 2rem }
 .pair > * { min-width: 0 }
 table { border-collapse: collapse; width: 100% } th { color: var(--dim); font-weight: normal }
-td, th { text-align: right; padding: .2rem .5rem; border-bottom: 1px solid var(--faint); white-space: nowrap }
+td, th { text-align: right; padding: .2rem .5rem; border-bottom: 1px solid var(--faint);
+  white-space: nowrap }
 td:first-child, th:first-child { text-align: left; white-space: normal; overflow-wrap: anywhere }
 table, .row { font-variant-numeric: tabular-nums }
 .kernels { overflow-x: auto } .kernels > * { min-width: 52rem }
@@ -68,7 +72,7 @@ def render(profile: Profile, title: str, device: Device) -> str:
 <section><h2>Roofline</h2>{roofline_chart(costs, roofline)}
 <p><small>The roof is {limits}. Kernels whose data is in cache can pass it.</small></p></section>
 <section><h2>Memory over time</h2>{memory_chart(profile)}
-<p><small>In use on all devices; the highest sample is {size(peak)}.</small></p></section>
+<p><small>In use on all devices; the highest sample is {format_size(peak)}.</small></p></section>
 <section><h2>Compile time by stage</h2>{_stages(profile)}</section>
 <section><h2>Cache hits, in the slowest compiles</h2>{_programs(profile)}</section>
 </div>
@@ -154,6 +158,7 @@ def _kernel(number: int, cost: Cost, total: float, roofline: Roofline, code: Lis
     return (
         f'<details><summary class="row" style="--share: {share}"><span>{escape(cost.name)}'
         f" <small>{escape(place(cost.source))}</small><br><code>{escape(line)}</code></span>"
-        f'{_cells("span", numbers)}</summary><p id="kernel-{number}"><small>{escape(origin)}</small>'
+        f"{_cells('span', numbers)}</summary>"
+        f'<p id="kernel-{number}"><small>{escape(origin)}</small>'
         f'</p><div class="pair">{"".join(sections)}</div></details>'
     )

@@ -14,7 +14,7 @@ _FIRST_DEVICE_PROCESS = 2
 
 
 def write_trace(profile: Profile, file: TextIO) -> None:
-    """Each device is a process, with a track for each stream. Compiles and memory have their own."""
+    """A device is a process, with a track for each stream. Compiles and memory have their own."""
     file.write('{"displayTimeUnit": "ns", "traceEvents": [')
     for number, event in enumerate(_events(profile)):
         file.write(f"{',' if number else ''}\n{json.dumps(event)}")

@@ -10,13 +10,6 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e9:.0f} ns"
 
 
-def size(count: float) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= scale:
-            return f"{figure(count / scale)} {unit}"
-    return f"{count:.0f} B"
-
-
 def figure(value: float) -> str:
     """About three significant digits, and never an exponent."""
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
