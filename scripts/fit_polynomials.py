@@ -80,7 +80,7 @@ FITS = {
     ),
     "TANGENT": Fit(
         "tan(r) = r + r^3 P(r^2)", of_root(lambda r: (mp.tan(r) - r) / r**3),
-        of_root(lambda r: r**3 / mp.tan(r)), (0, QUARTER_TURN), (6, 14),
+        of_root(lambda r: r**3 / mp.tan(r)), (0, QUARTER_TURN), (7, 15),
     ),
     "ARCTANGENT": Fit(
         "atan(q) = q + q^3 P(q^2)", of_root(lambda q: (mp.atan(q) - q) / q**3),

@@ -1,8 +1,11 @@
 """Complex operations become real ones that give the same values."""
 
 import hlo
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 from hotplate.ir.rewriting import computations
 from hotplate.ir.types import leaves
@@ -73,7 +76,7 @@ def test_each_part_is_accurate_across_the_plane(opcode):
     z = z[z != 0] if opcode == "rsqrt" else z
     kind = "f32" if opcode == "abs" else "c64"
     program = f"z = c64[{len(z)}] parameter(0) ROOT r = {kind}[{len(z)}] {opcode}(z)"
-    (found,) = hlo.evaluate(hlo.transform(split_complex, program, evaluated=False), [z])
+    found = hlo.run_compiled(program, [z])[0].copy()
     expected = FUNCTIONS[opcode](z.astype(np.clongdouble)).astype(found.dtype)
     if opcode == "exponential-minus-one":
         # Its real part crosses zero along a curve, so there it is judged by the whole number.
@@ -82,3 +85,43 @@ def test_each_part_is_accurate_across_the_plane(opcode):
         found.real[crossing] = expected.real[crossing]
     for part in (np.real, np.imag):
         np.testing.assert_allclose(part(found), part(expected), rtol=1e-6, atol=1e-37)
+
+
+def spiral(z):
+    def step(carry, row):
+        carry = lax.cond(carry.real.sum() > 0, jnp.conj, lambda c: c * 1j, carry)
+        return carry * 0.5 + row, jnp.cumprod(carry)
+
+    return lax.scan(step, z[0], z)
+
+
+PROGRAMS = {
+    "control flow": spiral,
+    "sort": lambda z: (jnp.sort(z.round()), jnp.argsort(z.round(), axis=0)),
+    "indexing": lambda z: z.at[jnp.array([0, 2, 0])].multiply(z[jnp.array([1, 1, 3])]),
+    "convolution": lambda z: jnp.convolve(z.ravel(), z[0]),
+    "powers": lambda z: (z**z, z**z.real, jnp.log1p(z), 1 / z, jnp.arcsin(z), jnp.arctanh(z)),
+    "gradient": jax.grad(lambda z: abs(jnp.tanh(z @ z.T)).sum()),
+    "view": lambda z: z.view(jnp.float32).view(jnp.complex64),
+}
+
+
+@pytest.mark.parametrize("function", PROGRAMS.values(), ids=PROGRAMS)
+def test_programs_agree_with_xla(function):
+    z = np.random.default_rng(0).normal(size=(4, 10)).astype(np.float32).view(np.complex64)
+    found, expected = (
+        jax.tree.leaves(jax.jit(function)(jax.device_put(z, jax.devices(platform)[0])))
+        for platform in ("hotplate", "cpu")
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=1e-5)
+
+
+def test_division_by_zero_and_infinity_follows_c99():
+    inf = np.inf
+    z = np.complex64([1 + 1j, 1 + 1j, complex(inf, inf), 0, 1e38 + 1e38j])
+    w = np.complex64([0, complex(inf, inf), 1, 0, 1e38j])
+    program = "z = c64[5] parameter(0) w = c64[5] parameter(1) ROOT r = c64[5] divide(z, w)"
+    (found,) = hlo.run_compiled(program, [z, w])
+    np.testing.assert_array_equal(found.real, [inf, 0, inf, np.nan, 1])
+    np.testing.assert_array_equal(found.imag, [inf, 0, inf, np.nan, -1])

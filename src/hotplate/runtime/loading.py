@@ -126,6 +126,6 @@ def _linked(code: Code) -> list[bytes]:
 
 @functools.cache
 def _library_address(symbol: str) -> int:
-    # The core links with the C and math libraries, so their symbols are found through it.
-    function = ctypes.CDLL(_core.__file__)[symbol]
+    # The interpreter links with the C and math libraries, so the process has their symbols.
+    function = ctypes.CDLL(None)[symbol]
     return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -8,6 +8,7 @@ ordinary elementwise work, so it fuses with its neighbours.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -24,38 +25,49 @@ _ALONG_ROWS = IndexingDimensions((), (1,), (1,), 2, (0,), (0,))
 
 
 def wrap_sorts(module: Module, context: PassContext) -> Module:
-    return rewrite_module(module, {"sort": _sort, "topk": _top_k})
+    return rewrite_module(module, {"sort": functools.partial(_sort, set()), "topk": _top_k})
 
 
-def _sort(b: Builder, op: Op) -> list[Op]:
+def _sort(permutations: set[tuple[Op, int]], b: Builder, op: Op) -> list[Op]:
+    """`permutations` has each array that earlier sorts made a permutation, and along what."""
     dimension, comparator, shape = op.attrs["dimension"], op.attrs["to_apply"], op.operands[0].shape
     order = [d for d in range(len(shape)) if d != dimension] + [dimension]
     rows = [_as_rows(b, b.transpose(x, order)) for x in op.operands]
     keys = keys_of(comparator) if shape[dimension] < 1 << 31 else None
-    dtype = rows[0].dtype
 
-    alone = keys[0] if keys and len(keys) == len(rows) == 1 else None
-    if alone and dtype in (F32, F64) and is_numpy_order(alone):
-        results = [_sort_rows(b, rows[0], comparator)]
-    elif alone and not dtype.is_float and alone.value.opcode == "parameter":
-        results = [_sort_integers(b, rows[0], alone.descending)]
+    def restored(x: Op) -> Op:
+        back = [order.index(d) for d in range(len(shape))]
+        return b.transpose(b.reshape(x, [shape[d] for d in order]), back)
+
+    if keys and len(keys) == len(rows) == 1:
+        if rows[0].dtype in (F32, F64) and is_numpy_order(keys[0]):
+            return [restored(_sort_rows(b, rows[0], comparator))]
+        if not rows[0].dtype.is_float and keys[0].value.opcode == "parameter":
+            return [restored(_sort_integers(b, rows[0], keys[0].descending))]
+
+    if not keys:
+        permutation = _argsort(b, rows, comparator)
+    elif (
+        keys[0].value is comparator.parameters[0]
+        and not keys[0].descending
+        and (op.operands[0], dimension) in permutations
+    ):
+        permutation = _inverse(b, b.convert(rows[0], S32))  # Ranks: an argsort of an argsort.
     else:
-        if keys:
-            words = [
-                _ordered_word(b, compute(b, comparator, key, rows), key.descending, key.total)
-                for key in keys
-            ]
-            permutation = _permutation(b, words, shape[dimension])
-        else:
-            permutation = _argsort(b, rows, comparator)
-        results = [
-            b.convert(permutation, x.dtype)
-            if _counts_along(x, dimension)
-            else _take(b, row, permutation)
-            for x, row in zip(op.operands, rows)
+        words = [
+            _ordered_word(b, compute(b, comparator, key, rows), key.descending, key.total)
+            for key in keys
         ]
-    back = [order.index(d) for d in range(len(shape))]
-    return [b.transpose(b.reshape(x, [shape[d] for d in order]), back) for x in results]
+        permutation = _permutation(b, words, shape[dimension])
+
+    results = []
+    for x, row in zip(op.operands, rows):
+        if x.dtype in (S32, S64) and _counts_along(x, dimension):
+            results.append(restored(b.convert(permutation, x.dtype)))
+            permutations.add((results[-1], dimension))
+        else:
+            results.append(restored(_take(b, row, permutation)))
+    return results
 
 
 def _top_k(b: Builder, op: Op) -> list[Op]:
@@ -88,6 +100,16 @@ def _take(b: Builder, x: Op, indices: Op) -> Op:
     operands = x, b.reshape(indices, (*indices.shape, 1))
     type_ = ArrayType(x.dtype, indices.shape)
     return b.emit("gather", operands, type_, indexing=_ALONG_ROWS, slice_sizes=(1, 1))
+
+
+def _inverse(b: Builder, permutation: Op) -> Op:
+    indices = b.reshape(permutation, (*permutation.shape, 1))
+    operands = b.full_like(permutation, 0), indices, b.iota(permutation.shape, 1)
+    assign = trace("assign", [ArrayType(S32, ())] * 2, lambda b, old, new: new)
+    type_ = ArrayType(S32, permutation.shape)
+    return b.emit(
+        "scatter", operands, type_, indexing=_ALONG_ROWS, to_apply=assign, unique_indices=True
+    )
 
 
 def _with(b: Builder, opcode: str, x: Op, number: int) -> Op:

@@ -12,9 +12,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+import numpy as np
+
 from hotplate.backends.cpu.linker import ENTRY
 from hotplate.backends.cpu.llvm.builder import Builder
-from hotplate.backends.cpu.llvm.values import Pointer, Value, literal_text, type_text
+from hotplate.backends.cpu.llvm.values import Pointer, Value, type_text
 from hotplate.ir.types import PRED, S32, S64, U8, DType
 from hotplate.targets.cpu import CpuTarget
 
@@ -72,9 +74,9 @@ class Module:
         self._declarations[symbol] = f'declare hidden {result} @"{symbol}"({", ".join(parameters)})'
 
     def table(self, numbers: Sequence[float], dtype: DType) -> str:
-        scalar = type_text(dtype)
-        entries = ", ".join([f"{scalar} {literal_text(number, dtype)}" for number in numbers])
-        contents = f"[{len(numbers)} x {scalar}] [{entries}]"
+        data = np.array(numbers, dtype.numpy).tobytes()
+        escaped = data.hex("\\")
+        contents = f'[{len(data)} x i8] c"\\{escaped}"'
         return self._tables.setdefault(contents, f"@table{len(self._tables)}")
 
     def text(self) -> str:

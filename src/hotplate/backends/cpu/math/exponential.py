@@ -72,6 +72,7 @@ def erf(x: Value) -> Value:
     b = x.builder
     size = b.minimum(_ERF_SATURATES[x.dtype], abs(x))
     slope = polynomial(size, coefficients.ERF[x.dtype])
-    # Unfused, the product of a tiny argument would be flushed.
-    exponent = b.fma(slope, size, size) if b.target.has_fma else (slope + 1.0) * size
+    exponent = b.fma(slope, size, size)
+    if not b.target.has_fma:  # The product of a tiny argument was flushed.
+        exponent = b.select(size < 1e-30, size * (2 / math.sqrt(math.pi)), exponent)
     return copysign(_expm1(-exponent, bounded=True), x)

@@ -45,10 +45,9 @@ def _log(x: Value, correction: Value | None = None) -> Value:
         factor = f / (f + 2.0)
         square = factor * factor
         tail = b.fma(polynomial(square, coefficients.ATANH[F64]), square, -f)
-    if correction is None:
-        fraction = b.fma(factor, tail, f)
-    else:
-        fraction = b.fma(factor, tail, correction) + f
+    fraction = b.fma(factor, tail, f if correction is None else correction)
+    if correction is not None:
+        fraction += f
     return _special_values(x, b.fma(n, math.log(2), fraction))
 
 
