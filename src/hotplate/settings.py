@@ -102,7 +102,7 @@ class Settings:
     # Running.
     threads: int | None = _setting(None, count(1, 1024), "Threads for kernels and for compiling.")
     memory_limit: int | None = _setting(None, byte_size, "The most memory that a device may use.")
-    driver: str = _setting("host", one_of("host", "cuda", "rocm"), "Whose devices JAX gets.")
+    target: str = _setting("host", one_of("host", "cuda", "rocm"), "Whose devices JAX gets.")
     poison: bool = _setting(False, flag, "Fill fresh buffers with 0xff, to expose a stray read.")
     stream_delays: bool = _setting(False, flag, "Pause streams at random, to expose a race.")
     # Caching.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hotplate.targets.cpu import CpuTarget
 
 if TYPE_CHECKING:
     from hotplate.backends.protocol import Backend
     from hotplate.targets.base import Target
+    from hotplate.targets.gpu import GpuTarget
 
 
 def backend_for(target: Target, strict: bool) -> Backend:
@@ -16,4 +17,6 @@ def backend_for(target: Target, strict: bool) -> Backend:
         from hotplate.backends.cpu.backend import CpuBackend
 
         return CpuBackend(target, strict)
-    raise ValueError(f"no back end serves {target.name}")
+    from hotplate.backends.gpu.backend import GpuBackend
+
+    return GpuBackend(cast("GpuTarget", target), strict)

@@ -10,6 +10,7 @@ import typer
 
 from hotplate.cli.bench import bench
 from hotplate.cli.compile import compile_
+from hotplate.cli.devices import devices
 from hotplate.cli.errors import REFUSED, CommandError
 from hotplate.cli.profile import profile
 from hotplate.cli.run import run
@@ -21,6 +22,7 @@ app = typer.Typer(
     name="hotplate", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
 app.command()(run)
+app.command()(devices)
 app.command("compile")(compile_)
 app.command()(bench)
 app.command(context_settings={"ignore_unknown_options": True})(profile)

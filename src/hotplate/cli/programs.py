@@ -39,7 +39,7 @@ def note(message: str) -> None:
 
 def device() -> Device:
     """The first device of the driver that the settings name."""
-    return default_devices(1, settings.current().driver)[0]
+    return default_devices(1, settings.current().target)[0]
 
 
 class ProgramFile(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from hotplate.ir.graph import Op
+from hotplate.kernel.attention import lower_attention
 from hotplate.kernel.contraction_lowering import lower_contraction
 from hotplate.kernel.form import KernelCall
 from hotplate.kernel.nests import lower_nest
@@ -13,6 +14,7 @@ from hotplate.targets.base import Target
 
 LOWERINGS: dict[str, Callable[[Op, Target, bool], KernelCall]] = {
     "nest": lower_nest,
+    "attention": lambda fusion, *_: lower_attention(fusion.attrs["calls"]),
     "contraction": lambda fusion, *_: lower_contraction(fusion.attrs["calls"]),
     **dict.fromkeys(("argsort", "sort", "topk"), lambda fusion, *_: lower_sorting(fusion)),
 }

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
+from hotplate.passes.attention import fuse_attention
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
@@ -26,6 +27,7 @@ from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sorting import wrap_sorts
+from hotplate.passes.split_reductions import split_reductions
 
 CPU = frozenset({"cpu"})
 NVIDIA = frozenset({"nvidia"})
@@ -53,10 +55,12 @@ PASSES: list[Pass] = [
     # Offload.
     Pass("offload", offload),
     # Fuse and assign layouts.
-    Pass("wrap-sorts", wrap_sorts, CPU),
+    Pass("wrap-sorts", wrap_sorts),
+    Pass("fuse-attention", fuse_attention, GPU),
     Pass("pack-weights", pack_weights, CPU),
     Pass("prepare-products", prepare_products),
     Pass("rewrite-products", rewrite_products),
+    Pass("split-reductions", split_reductions, GPU),
     Pass("fuse-loops", fuse_loops),
     Pass("fuse", fuse),
     Pass("assign-layouts", assign_layouts),

@@ -27,7 +27,7 @@ MAX_HOST_DEVICES = 4096
 class Client:
     def __init__(self, given: list[tuple[str, Any]]) -> None:
         options = read_options(given, os.environ)
-        driver = settings.current().driver
+        driver = settings.current().target
         count = _device_count(driver)
         ordinals = options.visible_devices or range(count)
         if max(ordinals) >= count:

@@ -23,7 +23,7 @@ def current_device() -> Device:
     (device,) = jax.device_put(np.zeros(0, np.int8)).devices()
     if device.platform != PLATFORM:
         raise RuntimeError(f"JAX is running on {device.platform}: set JAX_PLATFORMS={PLATFORM}")
-    return default_devices(device.local_hardware_id + 1, settings.current().driver)[-1]
+    return default_devices(device.local_hardware_id + 1, settings.current().target)[-1]
 
 
 def benchmark(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ ENCODER_MODULES: dict[str, str] = {
 }
 """For the name of a class of thunk, the module that registers its encoder when it is imported."""
 
+SHORTEST_GRAPH = 5
 _GRID = struct.Struct("<6I")
 
 
@@ -67,7 +69,18 @@ def encode_sequence(sequence: Sequence, site: Site) -> list[Record]:
             records += encode_sequence(thunk, site)
         else:
             records.append(encode(thunk, site))
-    return records
+    return records if site.device.is_host else _with_graphs(records)
+
+
+def _with_graphs(records: list[Record]) -> list[Record]:
+    """Gathers each long run of launches, which a GPU's driver replays as one graph."""
+    gathered: list[Record] = []
+    for launches, group in itertools.groupby(records, lambda record: record.kind == "launch"):
+        run = list(group)
+        if launches and len(run) >= SHORTEST_GRAPH:
+            run = [Record(Sequence(tuple(one.thunk for one in run)), "launches", bodies=(run,))]
+        gathered += run
+    return gathered
 
 
 @functools.singledispatch

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from hotplate.ir.errors import UnsupportedError
 from hotplate.plan.executable import Allocation, Buffer, Copy, Executable, Sequence
 from hotplate.runtime import Device, Loaded, load
 from hotplate.runtime.everywhere import OnEveryThread
@@ -31,7 +30,9 @@ def icache_flusher(device: Device) -> Callable[[], object]:
     instruction cache and in the cache of decoded instructions.
     """
     if not device.is_host:
-        raise UnsupportedError(f"flushing the instruction cache of {device.target.name}")
+        from hotplate.tuning.gpu_flush import load_flush
+
+        return functools.partial(load_flush(device).run, [])
     no_op, return_ = _INSTRUCTIONS[host_target().architecture]
     size = min(max(3 * _host_cache_bytes().get(2, 0), 4 * MIB), 32 * MIB)
     return OnEveryThread(device, no_op * (size // len(no_op)) + return_)

@@ -1,5 +1,6 @@
 #include "thunks/basic.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/program.h"
@@ -15,6 +16,24 @@ Error *run_kernel(const Thunk *thunk, void *const *args, Run *run) {
 Error *run_launch(const Thunk *thunk, void *const *args, Run *run) {
     Launch launch = {thunk->function, args, thunk->arg_count, thunk->payload, thunk->payload_size};
     return run->device->driver->launch(run->device->self, run->stream, &launch);
+}
+
+Error *run_launches(const Thunk *thunk, void *const *args, Run *run) {
+    (void)args;
+    const Sequence *body = thunk->bodies;
+    if (run->traced) return run_sequence(body, run);  // a trace shows each kernel
+    Launch *launches = NEW(Launch, body->count);
+    void **addresses = NEW(void *, body->count * run->program->max_args), **next = addresses;
+    for (size_t i = 0; i < body->count; i++) {
+        const Thunk *one = &body->thunks[i];
+        launches[i] = (Launch){one->function, next, one->arg_count, one->payload, one->payload_size};
+        for (uint32_t j = 0; j < one->arg_count; j++) *next++ = run->buffers[one->args[j]];
+    }
+    const Device *device = run->device;
+    Error *error = device->driver->launch_all(device->self, run->stream, launches, body->count);
+    free(addresses);
+    free(launches);
+    return error;
 }
 
 Error *run_copy(const Thunk *thunk, void *const *args, Run *run) {

@@ -5,6 +5,7 @@
 
 ThunkFunction run_kernel;       // a CPU kernel on the main stream; payload: its constants
 ThunkFunction run_launch;       // any other kernel, through the driver; payload: its constants
+ThunkFunction run_launches;     // bodies: launches, which the driver may replay as one graph
 ThunkFunction run_copy;         // args: from, to; payload: bytes
 ThunkFunction run_while;        // args: pairs to swap, then the predicate if there is one;
                                 // payload: the trip count or -1, then each pair's bytes;

@@ -10,6 +10,7 @@ static const struct {
 } KINDS[] = {
     {"kernel", run_kernel},
     {"launch", run_launch},
+    {"launches", run_launches},
     {"copy", run_copy},
     {"while", run_while},
     {"conditional", run_conditional},
