@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,18 +12,19 @@ from jaxlib.mlir.dialects import stablehlo
 from hotplate.frontend.decoding import array_type, dense_array, element_type, integers
 from hotplate.frontend.operations import top_k
 from hotplate.frontend.scope import Importer, Scope, Value, flatten, nest, scalar_attribute
+from hotplate.ir import configs
 from hotplate.ir.errors import UnsupportedError
 from hotplate.ir.graph import Op
-from hotplate.ir.types import DTYPES, ArrayType, DType, Shape
+from hotplate.ir.types import ArrayType, Shape
 
 _ARRAY_ATTRIBUTES = {
-    ir.DenseBoolArrayAttr: "pred",
-    ir.DenseI8ArrayAttr: "s8",
-    ir.DenseI16ArrayAttr: "s16",
-    ir.DenseI32ArrayAttr: "s32",
-    ir.DenseI64ArrayAttr: "s64",
-    ir.DenseF32ArrayAttr: "f32",
-    ir.DenseF64ArrayAttr: "f64",
+    ir.DenseBoolArrayAttr: np.bool_,
+    ir.DenseI8ArrayAttr: np.int8,
+    ir.DenseI16ArrayAttr: np.int16,
+    ir.DenseI32ArrayAttr: np.int32,
+    ir.DenseI64ArrayAttr: np.int64,
+    ir.DenseF32ArrayAttr: np.float32,
+    ir.DenseF64ArrayAttr: np.float64,
 }
 
 
@@ -76,31 +76,25 @@ def _backend_config(scope: Scope, op: ir.Operation) -> str:
         if name in op.attributes:
             config = op.attributes[name]
             if isinstance(config, ir.DictAttr):
-                return json.dumps(_encode(scope, op, config)[1])
+                return configs.encode(_value(scope, op, config))
             return str(config.value_bytes.decode("latin-1"))
     return ""
 
 
-def _encode(scope: Scope, op: ir.Operation, attribute: ir.Attribute) -> list[Any]:
-    """A typed attribute as JSON: its kind, then the contents, with numbers as bytes in hex."""
-
-    def numbers(kind: str, values: Any, dtype: DType) -> list[Any]:
-        return [kind, dtype.name, np.asarray(values).astype(dtype.numpy).tobytes().hex()]
-
+def _value(scope: Scope, op: ir.Operation, attribute: ir.Attribute) -> Any:
     if isinstance(attribute, ir.DictAttr):
-        return ["dictionary", {item.name: _encode(scope, op, item.attr) for item in attribute}]
+        return {item.name: _value(scope, op, item.attr) for item in attribute}
     if isinstance(attribute, ir.StringAttr):
-        return ["string", attribute.value_bytes.decode("latin-1")]
+        return attribute.value_bytes
     if isinstance(attribute, ir.BoolAttr):
-        return numbers("scalar", attribute.value, DTYPES["pred"])
+        return np.bool_(attribute.value)
     if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
-        return numbers("scalar", attribute.value, element_type(attribute.type, op))
+        return np.array(attribute.value).astype(element_type(attribute.type, op).numpy)
     if isinstance(attribute, ir.DenseElementsAttr):
         type_ = array_type(attribute.type, op)
-        values = np.broadcast_to(dense_array(attribute, type_), type_.shape)
-        return numbers("array", values, type_.dtype)
+        return np.broadcast_to(dense_array(attribute, type_), type_.shape).ravel()
     if type(attribute) in _ARRAY_ATTRIBUTES:
-        return numbers("array", list(attribute), DTYPES[_ARRAY_ATTRIBUTES[type(attribute)]])
+        return np.array(list(attribute), _ARRAY_ATTRIBUTES[type(attribute)])
     raise UnsupportedError(f"the attribute {attribute} on a custom call", scope.location)
 
 
@@ -152,6 +146,7 @@ TARGETS: dict[str, Importer] = {
     "AllocateBuffer": _allocate,
     "annotate_device_placement": _placement,
     "ApproxTopK": _approximate_top_k,
+    "dce_sink": lambda scope, op, *unused: [],
     "hotplate_threefry": _threefry,
     "LayoutConstraint": lambda scope, op, x: x,
     "mhlo.erf": lambda scope, op, x: scope.unary("erf", x),

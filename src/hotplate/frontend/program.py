@@ -8,7 +8,7 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 
-from hotplate.frontend import collectives, control, custom_calls, operations, shardings
+from hotplate.frontend import collectives, control, custom_calls, derived, operations, random, shardings
 from hotplate.frontend.scope import Importer, Program, scalar_attribute
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
@@ -17,6 +17,8 @@ IMPORTERS: dict[str, Importer] = {
     **operations.IMPORTERS,
     **control.IMPORTERS,
     **custom_calls.IMPORTERS,
+    **derived.IMPORTERS,
+    **random.IMPORTERS,
     **collectives.IMPORTERS,
     **shardings.IMPORTERS,
 }

@@ -16,6 +16,7 @@ from hotplate.passes.attention import fuse_attention
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
+from hotplate.passes.expand import expand
 from hotplate.passes.fusion import fuse
 from hotplate.passes.fusion.loops import fuse_loops
 from hotplate.passes.hoist import hoist
@@ -49,6 +50,7 @@ PASSES: list[Pass] = [
     Pass("partition", partition),
     Pass("lower-collectives", lower_collectives),
     # Simplify and expand.
+    Pass("expand", expand),
     Pass("simplify", simplify),
     Pass("split-complex", split_complex),
     Pass("hoist", hoist),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import jax
 from jax._src import distributed, xla_bridge
-from jax._src.interpreters import mlir
 
-from hotplate.plugin import PLATFORM
+from hotplate.plugin import PLATFORM, lowering
 from hotplate.plugin.client import Client
 from hotplate.runtime import _core
 
@@ -18,4 +17,4 @@ def register(platforms: list[str]) -> None:
             jax.config.update("jax_cpu_collectives_implementation", None)
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, c_api=_core.pjrt_api(Client))
-    mlir._platforms_with_donation.append(PLATFORM)
+    lowering.register()

@@ -25,6 +25,8 @@ from hotplate.runtime.device import Device, RemoteDevice
 
 ENCODER_MODULES: dict[str, str] = {
     "Collective": "hotplate.runtime.collectives",
+    "HostCallback": "hotplate.runtime.library.encoders",
+    "LibraryCall": "hotplate.runtime.library.encoders",
 }
 """For the name of a class of thunk, the module that registers its encoder when it is imported."""
 

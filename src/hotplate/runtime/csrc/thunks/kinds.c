@@ -3,6 +3,7 @@
 #include "core/system.h"
 #include "thunks/basic.h"
 #include "thunks/collectives.h"
+#include "thunks/library.h"
 
 static const struct {
     const char *name;
@@ -18,6 +19,8 @@ static const struct {
     {"async-done", run_async_done},
     {"exchange", run_exchange},
     {"partition-id", run_partition_id},
+    {"fortran", run_fortran},
+    {"on-host", run_on_host},
 };
 
 ThunkFunction *thunk_kind_named(const char *name) {

@@ -1,0 +1,124 @@
+"""Opens the gates at which JAX asks for a platform by name.
+
+Most of these hooks are private to JAX, so `tests/plugin/test_lowering.py` has a test for each.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src import checkify, compilation_cache, debugging, dispatch
+from jax._src.interpreters import mlir
+from jax._src.lax import linalg
+from jax._src.random import threefry2x32
+
+from hotplate.plugin import PLATFORM, callbacks, dlpack, ffi
+
+LARGEST_UNROLLED_LU = 8
+
+Rule = Callable[..., Sequence[Any]]
+
+# JAX's rules for these on the CPU emit callbacks or calls to LAPACK, and we serve both.
+_AS_ON_CPU = (
+    checkify.check_p,
+    debugging.debug_callback_p,
+    debugging.debug_print_p,
+    linalg.eig_p,
+    linalg.eigh_p,
+    linalg.geqp3_p,
+    linalg.geqrf_p,
+    linalg.hessenberg_p,
+    linalg.householder_product_p,
+    linalg.ormqr_p,
+    linalg.schur_p,
+    linalg.svd_p,
+    linalg.tridiagonal_p,
+)
+
+
+@functools.cache
+def register() -> None:
+    rules = mlir._platform_specific_lowerings
+    rules[PLATFORM].update({primitive: rules["cpu"][primitive] for primitive in _AS_ON_CPU})
+    # Only the accelerators' rule keeps a move to or from host memory inside a program.
+    rules[PLATFORM][dispatch.device_put_p] = rules["tpu"][dispatch.device_put_p]
+    _override(threefry2x32.threefry2x32_p, _threefry)
+    _override(linalg.lu_p, _lu)
+    _override(linalg.tridiagonal_solve_p, _tridiagonal_solve)
+    mlir._platforms_with_donation.append(PLATFORM)
+    _allow_persistent_cache()
+    callbacks.register(PLATFORM)
+    dlpack.register(PLATFORM)
+    ffi.register(PLATFORM)
+
+
+def _override(primitive: Any, rule: Rule) -> None:
+    entry = mlir._platform_specific_lowerings["cpu"][primitive]
+    mlir._platform_specific_lowerings[PLATFORM][primitive] = dataclasses.replace(entry, rule=rule)
+
+
+def _cpu_rule(primitive: Any) -> Rule:
+    rule: Rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
+    return rule
+
+
+def _generic_rule(primitive: Any) -> Rule:
+    rule: Rule = mlir._lowerings[primitive].rule
+    return rule
+
+
+def _is_exporting(ctx: Any) -> bool:
+    """An exported program may be run by anybody, so it must not hold our own custom calls."""
+    return bool(ctx.module_context.lowering_parameters.for_export)
+
+
+def _custom_call(ctx: Any, target: str, operands: Sequence[Any]) -> list[Any]:
+    outputs = [mlir.aval_to_ir_type(ctx.module_context, aval) for aval in ctx.avals_out]
+    results = mlir.hlo.CustomCallOp(outputs, operands, call_target_name=target).results
+    return [mlir.lower_with_sharding_in_types(ctx, x, a) for x, a in zip(results, ctx.avals_out)]
+
+
+def _threefry(ctx: Any, *words: Any) -> Sequence[Any]:
+    if _is_exporting(ctx):
+        return _generic_rule(threefry2x32.threefry2x32_p)(ctx, *words)
+    aval = ctx.avals_out[0]
+    operands = [
+        mlir.broadcast_in_dim(ctx, x, aval, broadcast_dimensions=range(aval.ndim - a.ndim, aval.ndim))
+        for x, a in zip(words, ctx.avals_in)
+    ]
+    return _custom_call(ctx, "hotplate_threefry", operands)
+
+
+def _lu(ctx: Any, a: Any) -> Sequence[Any]:
+    (aval,) = ctx.avals_in
+    if aval.dtype not in linalg._cpu_lapack_types:
+        return _generic_rule(linalg.lu_p)(ctx, a)
+    devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
+    if (
+        not _is_exporting(ctx)
+        and devices == 1
+        and math.prod(aval.shape)
+        and max(aval.shape[-2:]) <= LARGEST_UNROLLED_LU
+    ):
+        return _custom_call(ctx, "hotplate_lu", [a])
+    return _cpu_rule(linalg.lu_p)(ctx, a)
+
+
+def _tridiagonal_solve(ctx: Any, *operands: Any, perturb_singular: bool) -> Sequence[Any]:
+    rule = _generic_rule if perturb_singular else _cpu_rule
+    return rule(linalg.tridiagonal_solve_p)(ctx, *operands, perturb_singular=perturb_singular)
+
+
+def _allow_persistent_cache() -> None:
+    is_cache_used = compilation_cache.is_cache_used
+
+    def is_used_here_too(backend: Any) -> bool:
+        stand_in: Any = types.SimpleNamespace(platform="cpu")
+        return is_cache_used(stand_in if backend.platform == PLATFORM else backend)
+
+    compilation_cache.is_cache_used = is_used_here_too
