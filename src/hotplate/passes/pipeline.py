@@ -17,11 +17,8 @@ from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
 from hotplate.passes.expand import expand
-<<<<<<< HEAD
 from hotplate.passes.fusion import fuse
 from hotplate.passes.fusion.loops import fuse_loops
-=======
->>>>>>> a6272ca (Call LAPACK, FFT, FFI handlers and Python callbacks)
 from hotplate.passes.hoist import hoist
 from hotplate.passes.layouts import assign_layouts
 from hotplate.passes.offloading import offload
