@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 import os
 from collections import deque
+from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from hotplate.cache import counters
 from hotplate.cache.keys import compiler_hash, make_key
+from hotplate.cache.store import store_for
 from hotplate.ir.rewriting import CONTROL, computations
 from hotplate.kernel.lowering import lower
 from hotplate.plan.executable import Code, Entry
 from hotplate.plan.thunks import KernelUse, source_of
+from hotplate.tuning.results import Results
 
 if TYPE_CHECKING:
     from hotplate.backends.protocol import Backend, Unit
     from hotplate.cache.store import Store
     from hotplate.ir.graph import Module, Op
+    from hotplate.kernel.form import KernelCall
     from hotplate.report import Report
     from hotplate.settings import Settings
     from hotplate.targets.base import Target
@@ -34,20 +38,36 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def lower_fusions(module: Module, target: Target, strict: bool) -> dict[Op, KernelCall]:
+    return {
+        op: lower(op, target, strict)
+        for computation in computations(module.entry, CONTROL)
+        for op in computation.ops
+        if op.opcode == "fusion"
+    }
+
+
 class Kernels:
     """The distinct kernels and routines of one fused module, and how each fusion uses them."""
 
-    def __init__(self, module: Module, backend: Backend, target: Target, strict: bool) -> None:
+    def __init__(
+        self, module: Module, backend: Backend, target: Target, settings: Settings
+    ) -> None:
         self.backend = backend
         self.uses: dict[Op, KernelUse] = {}
         self.units: dict[str, Unit] = {}
         self.entries: dict[str, int] = {}
         self.first_user: dict[str, Op] = {}
-        self._context = f"{compiler_hash()} {backend.identity} {strict}"
-        for computation in computations(module.entry, CONTROL):
-            for op in computation.ops:
-                if op.opcode == "fusion":
-                    self.uses[op] = self._use(op, target, strict)
+        self._context = f"{compiler_hash()} {backend.identity} {settings.strict}"
+        calls = lower_fusions(module, target, settings.strict)
+        results = Results(store_for(settings), backend, target, settings.strict)
+        if settings.autotune:
+            from hotplate.tuning.search import tune
+
+            tune(calls, results, settings)
+        tuned = results.schedules(calls)
+        for op, call in calls.items():
+            self.uses[op] = self._use(op, call, tuned.get(op))
         callers = list(self.units.values())
         for caller in callers:
             for routine in backend.routines(caller):
@@ -58,9 +78,8 @@ class Kernels:
     def _key(self, unit: Unit) -> str:
         return make_key("kernel", self._context, repr(unit.problem), repr(unit.schedule))
 
-    def _use(self, op: Op, target: Target, strict: bool) -> KernelUse:
-        call = lower(op, target, strict)
-        steps, workspace_bytes = self.backend.launches(call)
+    def _use(self, op: Op, call: KernelCall, schedule: Hashable) -> KernelUse:
+        steps, workspace_bytes = self.backend.launches(call, schedule)
         launches, key = [], ""
         for unit, constants, grid in steps:
             key = self._key(unit)

@@ -47,7 +47,7 @@ def compile_program(
         entry = ModuleEntry(module, platform, settings.code_identity)
         _imported(module, report)
         identity = {"name": module.name, "program": program, "platform": platform}
-        if uses_cache and (executable := entry.load(store)):
+        if uses_cache and not settings.autotune and (executable := entry.load(store)):
             counters.add(module_hits=1)
             report.is_module_hit = True
             report.finished("load")
@@ -103,7 +103,7 @@ def generate(module: Module, target: Target, settings: Settings, report: Report)
     from hotplate.codegen import Generation, Kernels
     from hotplate.plan.planner import plan
 
-    kernels = Kernels(module, backend_for(target, settings.strict), target, settings.strict)
+    kernels = Kernels(module, backend_for(target, settings.strict), target, settings)
     report.finished("kernels")
     generation = Generation(kernels, store_for(settings), settings, report)
     report.finished("look-up")

@@ -99,6 +99,8 @@ class Settings:
     )
     dump_to: str | None = _setting(None, str, "A folder for each stage's text.", per_compile=True)
     explain: bool = _setting(False, flag, "Log a line for each compile.", per_compile=True)
+    autotune: bool = _setting(False, flag, "Time each new kernel's schedules.", per_compile=True)
+    autotune_budget: float = _setting(60.0, seconds, "Seconds that a process may spend tuning.")
     # Running.
     threads: int | None = _setting(None, count(1, 1024), "Threads for kernels and for compiling.")
     memory_limit: int | None = _setting(None, byte_size, "The most memory that a device may use.")

@@ -147,7 +147,7 @@ def random_convolution(rng):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("generate", [random_dot, random_convolution])
 def test_random_problems(generate, target):
-    count, kernels = count_for(target, 100), 0
+    count, kernels = count_for(target, 200), 0
     for seed in range(count):
         rng = random.Random(f"{seed} {target.name}")
         try:

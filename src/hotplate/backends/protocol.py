@@ -61,8 +61,11 @@ class Backend(Protocol):
     def identity(self) -> str:
         """The target and the toolchain's version, found without loading the toolchain."""
 
-    def launches(self, call: KernelCall) -> Launches:
-        """Choose a schedule for a kernel."""
+    def launches(self, call: KernelCall, schedule: Hashable = None) -> Launches:
+        """How to run a kernel under one of its `candidates` or, given None, the default."""
+
+    def candidates(self, call: KernelCall) -> Sequence[Hashable]:
+        """The schedules to tune among, if any: the default, and then the likeliest first."""
 
     def routines(self, unit: Unit) -> Sequence[Unit]:
         """The shared routines that a unit calls."""

@@ -14,6 +14,7 @@ from hotplate.cli.devices import devices
 from hotplate.cli.errors import REFUSED, CommandError
 from hotplate.cli.profile import profile
 from hotplate.cli.run import run
+from hotplate.cli.tune import tune
 from hotplate.ir.errors import CompileError
 from hotplate.runtime.errors import RuntimeFailure
 from hotplate.settings import SettingsError
@@ -26,6 +27,7 @@ app.command()(devices)
 app.command("compile")(compile_)
 app.command()(bench)
 app.command(context_settings={"ignore_unknown_options": True})(profile)
+app.command(context_settings={"ignore_unknown_options": True})(tune)
 
 
 def _show_version(wanted: bool) -> None:

@@ -13,6 +13,7 @@ from hotplate.cli.options import ProgramPath
 
 if TYPE_CHECKING:
     from hotplate.ir.graph import Module
+    from hotplate.settings import Settings
     from hotplate.targets.base import Target
 
 
@@ -53,9 +54,7 @@ def compile_(
     else:
         module = compiler.optimise(plain_module(module), chosen, settings, report)
     is_hlo = emit is Stage.HLO
-    print(
-        to_text(module) if is_hlo else _later_stage(module, chosen, emit, settings.strict), end=""
-    )
+    print(to_text(module) if is_hlo else _later_stage(module, chosen, emit, settings), end="")
 
 
 def find_target(name: str) -> Target:
@@ -69,14 +68,14 @@ def find_target(name: str) -> Target:
     return targets[name]
 
 
-def _later_stage(module: Module, target: Target, stage: Stage, strict: bool) -> str:
+def _later_stage(module: Module, target: Target, stage: Stage, settings: Settings) -> str:
     from hotplate.backends import backend_for
     from hotplate.codegen import NAME_DIGITS, Kernels
     from hotplate.plan.planner import plan
     from hotplate.plan.text import buffers_text, thunks_text
 
-    backend = backend_for(target, strict)
-    kernels = Kernels(module, backend, target, strict)
+    backend = backend_for(target, settings.strict)
+    kernels = Kernels(module, backend, target, settings)
     if stage in (Stage.BUFFERS, Stage.THUNKS):
         executable = plan(module, kernels.uses)
         return buffers_text(executable) if stage is Stage.BUFFERS else thunks_text(executable)

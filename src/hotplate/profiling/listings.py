@@ -21,9 +21,9 @@ def listings(executable: Executable, names: set[str], target: Target) -> dict[st
     """Those of the named kernels that compiling the program again gives."""
     if executable.program is None:
         return {}
-    strict = settings.current().with_options(executable.program.options).strict
-    backend = backend_for(target, strict)
-    kernels = Kernels(compiler.optimized_module(executable, target), backend, target, strict)
+    chosen = settings.current().with_options(executable.program.options)
+    backend = backend_for(target, chosen.strict)
+    kernels = Kernels(compiler.optimized_module(executable, target), backend, target, chosen)
     units = [kernels.units[key] for key in kernels.entries]
     found = {}
     for fusion, use in kernels.uses.items():

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 from hotplate.cache.keys import make_key
 
 if TYPE_CHECKING:
-    from hotplate.cache.store import Store
-
     from hotplate.backends.protocol import Backend
+    from hotplate.cache.store import Store
     from hotplate.ir.graph import Op
     from hotplate.kernel.form import KernelCall
     from hotplate.targets.base import Target
@@ -27,7 +26,7 @@ class Results:
     """The results for one kind of device, in one floating-point mode."""
 
     def __init__(self, store: Store, backend: Backend, target: Target, strict: bool) -> None:
-        self.store, self.backend = store, backend
+        self.store, self.backend, self.target = store, backend, target
         self._context = f"{FORMAT} {target!r} {strict}"
         # Present if any result is, so that an untuned compile looks up nothing else.
         self._marker = make_key("tuning", self._context)
