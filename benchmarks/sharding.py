@@ -40,7 +40,9 @@ def measure(name: str, layers: int, steps: int) -> dict[str, float]:
 
 def in_new_process(platform: str, name: str) -> dict[str, float]:
     command = [sys.executable, __file__, *sys.argv[1:], "--measure", name]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": platform}))
+    return json.loads(
+        subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": platform})
+    )
 
 
 def main() -> None:
@@ -56,15 +58,22 @@ def main() -> None:
     print(ROW.format("", "hotplate", "XLA", "ratio", "peak/device", "share", "XLA's"))
     peaks = {}
     for name in UNSHARDED, *(options.only or distributed.STRATEGIES):
-        rounds = [[in_new_process(p, name) for p in ("hotplate", "cpu")] for _ in range(options.rounds)]
-        ours, xla = ({k: statistics.median(r[k] for r in runs) for k in runs[0]} for runs in zip(*rounds))
+        rounds = [
+            [in_new_process(p, name) for p in ("hotplate", "cpu")] for _ in range(options.rounds)
+        ]
+        ours, xla = (
+            {k: statistics.median(r[k] for r in runs) for k in runs[0]} for runs in zip(*rounds)
+        )
         if abs(ours["loss"] - xla["loss"]) > 1e-3 * xla["loss"]:
             sys.exit(f"{name}: hotplate's loss is {ours['loss']}, and XLA's {xla['loss']}")
         peaks[name] = ours["peak"]
         steps = (f"{figures['seconds'] * 1e3:.1f} ms" for figures in (ours, xla))
         our_peak, xla_peak = (f"{figures['peak'] / 2**20:.1f} MiB" for figures in (ours, xla))
         speed, share = xla["seconds"] / ours["seconds"], ours["peak"] / peaks[UNSHARDED]
-        print(ROW.format(name, *steps, f"{speed:.2f}x", our_peak, f"{share:.0%}", xla_peak), flush=True)
+        print(
+            ROW.format(name, *steps, f"{speed:.2f}x", our_peak, f"{share:.0%}", xla_peak),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

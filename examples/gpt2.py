@@ -1,7 +1,7 @@
 """Generate text with GPT-2, in plain JAX, from weights on Hugging Face.
 
-    pip install '.[examples]'
-    JAX_PLATFORMS=hotplate python examples/gpt2.py "The meaning of life is"
+pip install '.[examples]'
+JAX_PLATFORMS=hotplate python examples/gpt2.py "The meaning of life is"
 """
 
 import argparse

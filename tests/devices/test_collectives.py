@@ -105,7 +105,9 @@ def test_groups_may_loop_different_numbers_of_times():
 
 def test_many_collectives_from_many_threads_do_not_deadlock():
     ring = [(i, (i + 1) % 8) for i in range(8)]
-    spin = jax.pmap(lambda x: lax.fori_loop(0, 201, lambda _, x: lax.ppermute(x, "i", ring), x), "i")
+    spin = jax.pmap(
+        lambda x: lax.fori_loop(0, 201, lambda _, x: lax.ppermute(x, "i", ring), x), "i"
+    )
     results = []
     threads = [threading.Thread(target=lambda: results.append(spin(X))) for _ in range(4)]
     for thread in threads:

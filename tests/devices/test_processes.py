@@ -84,7 +84,7 @@ def test_the_job_ends_when_a_peer_does(ending, complaint):
 
 def test_without_mpi_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(RuntimeFailure, match="`mpi` extra .* Open MPI or MPICH"):
+    with pytest.raises(RuntimeFailure, match=r"`mpi` extra .* Open MPI or MPICH"):
         Network(process=0, processes=2, devices=1)
 
 

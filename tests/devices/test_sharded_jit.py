@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ import pytest
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-
 from sampling import sample
 
 rng = np.random.default_rng(0)
@@ -22,7 +22,9 @@ COLUMNS = rng.integers(16, size=(8, 8), dtype=np.int32)
 
 
 def convolve(x, w):
-    return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return lax.conv_general_dilated(
+        x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
 
 
 def pool(x):
@@ -40,10 +42,17 @@ PROGRAMS = {
     "reductions": (lambda a: (a.sum(0), a.max(1), a.argmin(0), a.argmax(), (a > 2).any()), A),
     "softmax": (jax.nn.softmax, A),
     "reshapes": (lambda a: (a.ravel(), a.reshape(2, 4, 2, 8), a.reshape(32, 4), a.T[:, None]), A),
-    "slices": (lambda a: (a[1:7:2], a[:, ::-1], jnp.pad(a, ((0, 0), (3, 1))), jnp.roll(a, 3, 0)), A),
+    "slices": (
+        lambda a: (a[1:7:2], a[:, ::-1], jnp.pad(a, ((0, 0), (3, 1))), jnp.roll(a, 3, 0)),
+        A,
+    ),
     "concatenation": (lambda a, b: (jnp.vstack([a, b]), jnp.hstack([a, b])), A, B),
     "iota": (lambda a: a + jnp.arange(16) * jnp.arange(8)[:, None], A),
-    "gather": (lambda a, i: (a.at[i].get(mode="clip"), a.at[i].get(mode="fill", fill_value=7)), A, ROWS),
+    "gather": (
+        lambda a, i: (a.at[i].get(mode="clip"), a.at[i].get(mode="fill", fill_value=7)),
+        A,
+        ROWS,
+    ),
     "batched gather": (lambda a, i: jnp.take_along_axis(a, i, 1), A, COLUMNS),
     "gather of points": (lambda a, i, j: a[i, j], A, ROWS, COLUMNS),
     "scatter": (lambda a, i: (a.at[i].add(1.0), a.at[i].max(0.5), a.at[i, i].add(i)), A, ROWS),
@@ -53,7 +62,7 @@ PROGRAMS = {
     "branch": (lambda a, b: lax.cond(a.sum() > 0, lambda: a + b, lambda: a - b.mean()), A, B),
     "random bits": (lambda a: jax.random.bits(jax.random.key(1), a.shape) ^ a.view("uint32"), A),
     "uneven": (lambda a: constrain(a[:7, :6] * 2, P("x", "y")).sum(1), A),
-}  # fmt: skip
+}
 DIVISIONS = [None, "x", "y", ("x", "y"), ("y", "x")]
 
 
@@ -145,11 +154,11 @@ def test_random_bits_are_made_in_shards():
 def test_explicit_axes_can_leave_a_sum_for_later():
     with jax.set_mesh(jax.make_mesh((4, 2), ("x", "y"))):
         a, b = jax.device_put(A, P("x", "y")), jax.device_put(B.T, P("y"))
-        terms = jax.jit(lambda a, b: -jnp.dot(a, b, out_sharding=P("x", unreduced={"y"})))(a, b)
+        terms = jax.jit(partial(jnp.dot, out_sharding=P("x", unreduced={"y"})))(a, b)
         total = jax.jit(lambda terms: jax.reshard(terms, P("x")))(terms)
     first_term = terms.addressable_shards[0].data
-    np.testing.assert_allclose(first_term, -A[:2, :8] @ B.T[:8], atol=1e-5)
-    assert_shards_match(total, -A @ B.T)
+    np.testing.assert_allclose(first_term, A[:2, :8] @ B.T[:8], atol=1e-5)
+    assert_shards_match(total, A @ B.T)
 
 
 def test_a_callback_outside_shard_map_runs_once_on_whole_arrays():

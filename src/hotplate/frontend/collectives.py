@@ -29,7 +29,9 @@ def _rows(scope: Scope, op: ir.Operation, name: str) -> Groups:
         return _along_axes(scope, str(attribute))
     count, width = attribute.type.shape
     flat = scope.integers(op, name) if count * width else ()
-    return tuple(tuple(p for p in flat[i * width : (i + 1) * width] if p >= 0) for i in range(count))
+    return tuple(
+        tuple(p for p in flat[i * width : (i + 1) * width] if p >= 0) for i in range(count)
+    )
 
 
 def _along_axes(scope: Scope, text: str) -> Groups:

@@ -61,7 +61,9 @@ def over(
     """What a sharding says about the named axes."""
 
     def tiling(references: Iterable[ir.Attribute]) -> Tiling:
-        parts = (_part(axes[r.name], r) for r in map(sdy.AxisRefAttr, references) if r.name in names)
+        parts = (
+            _part(axes[r.name], r) for r in map(sdy.AxisRefAttr, references) if r.name in names
+        )
         return product(parts)
 
     source = sdy.TensorShardingAttr(attribute)

@@ -20,7 +20,7 @@ from hotplate.ir.types import F32, S32, U32, ArrayType
 from hotplate.passes.context import PassContext
 
 _ONE_ROUND_BYTES = 128 * 1024
-"""An all-reduce that would bring each partition more than this shares out the work, in two rounds."""
+"""An all-reduce that would bring each partition more than this takes two rounds, and less work."""
 
 
 def lower_collectives(module: Module, context: PassContext) -> Module:
@@ -54,8 +54,12 @@ def _gathered(b: Builder, x: Op, groups: Groups) -> Op:
 def _dealt(b: Builder, x: Op, dimension: int, groups: Groups) -> Op:
     """This partition's piece of everybody's `x`, stacked along a new first dimension."""
     count, shape = len(groups[0]), x.shape
-    split = b.reshape(x, (*shape[:dimension], count, shape[dimension] // count, *shape[dimension + 1 :]))
-    pieces = b.transpose(split, (dimension, *range(dimension), *range(dimension + 1, len(shape) + 1)))
+    split = b.reshape(
+        x, (*shape[:dimension], count, shape[dimension] // count, *shape[dimension + 1 :])
+    )
+    pieces = b.transpose(
+        split, (dimension, *range(dimension), *range(dimension + 1, len(shape) + 1))
+    )
     if count == 1:
         return pieces
     attrs = {"split_dimension": 0, "concat_dimension": 0, "replica_groups": groups}
@@ -122,7 +126,7 @@ def _all_reduce(b: Builder, op: Op) -> Op:
 
 
 def _uneven_all_reduce(b: Builder, x: Op, groups: Groups, combiner: Computation) -> Op:
-    """The members of each group take turns to broadcast, and small groups sit out the last turns."""
+    """The members of each group take turns to broadcast. Small groups sit out the last turns."""
     size_of = {partition: len(group) for group in groups for partition in group}
     own_size = look_up(b, [size_of[partition] for partition in sorted(size_of)])
 

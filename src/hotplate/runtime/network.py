@@ -44,7 +44,7 @@ class Network:
         atexit.register(self._leave)
 
     def _leave(self) -> None:
-        """Runs before JAX's and MPI's own goodbyes, which would wait for a peer that waits for us."""
+        """Runs before JAX's and MPI's goodbyes, which would wait for a peer that waits for us."""
         if self._mpi.Is_finalized():
             return
         if self.table.is_broken or (hasattr(sys, "last_value") and not hasattr(sys, "ps1")):
@@ -63,8 +63,8 @@ def _load_mpi(processes: int) -> Any:
     except (ImportError, RuntimeError, OSError) as error:
         raise RuntimeFailure(
             Status.FAILED_PRECONDITION,
-            "hotplate needs MPI to run on several processes. Install hotplate's `mpi` extra (mpi4py) "
-            "and Open MPI or MPICH, such as Debian's openmpi-bin or conda-forge's mpich. "
+            "hotplate needs MPI to run on several processes. Install hotplate's `mpi` extra "
+            "(mpi4py) and Open MPI or MPICH, such as Debian's openmpi-bin or conda-forge's mpich. "
             f"Importing mpi4py gave: {error}",
         ) from None
     if MPI.COMM_WORLD.size != processes:

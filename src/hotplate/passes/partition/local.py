@@ -14,7 +14,7 @@ import numpy as np
 from hotplate.ir.graph import Op
 from hotplate.ir.rewriting import with_attrs
 from hotplate.ir.sharding import WHOLE, Tiling
-from hotplate.ir.types import PRED, S32, S64, U64, ArrayType, integer_type
+from hotplate.ir.types import S32, S64, U64, ArrayType
 from hotplate.passes.partition.choice import Choice
 from hotplate.passes.partition.reshard import Resharder
 from hotplate.passes.partition.rules import Indexed, Rule, is_sum

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from hotplate.ir.builder import Builder, result_types, trace
+from hotplate.ir.builder import Builder, trace
 from hotplate.ir.errors import describe_origin
 from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.rewriting import remove_dead_code
@@ -189,7 +189,7 @@ class Partitioner:
         return list(map(Shard, results, shardings))
 
     def _manual(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
-        """shard_map. Its body sees the manual axes' shards as whole arrays, to be divided further."""
+        """shard_map. Its body sees the shards along its axes as whole arrays, to divide again."""
         axes, body, outer = op.attrs["axes"], op.attrs["to_apply"], self.mover
         arguments = []
         for x, manual, parameter in zip(operands, op.attrs["in_shardings"], body.parameters):

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-import numpy as np
-
 from hotplate.ir.builder import Builder, binary_computation
 from hotplate.ir.graph import Op
 from hotplate.ir.sharding import WHOLE, Groups, Sharding, Tiling
-from hotplate.ir.types import S32, U32, ArrayType
+from hotplate.ir.types import S32, ArrayType
 from hotplate.passes.collectives import look_up
 
 
@@ -84,7 +82,9 @@ class Resharder(NamedTuple):
             if terms and old == new.then(terms):
                 b = self.builder
                 zeros = b.full(_resized(x.op.array, d, times=terms.pieces).shape, 0, x.op.dtype)
-                starts = [self.offset(terms if i == d else WHOLE, n) for i, n in enumerate(x.op.shape)]
+                starts = [
+                    self.offset(terms if i == d else WHOLE, n) for i, n in enumerate(x.op.shape)
+                ]
                 sharding = x.sharding.with_dimension(d, new)._replace(unreduced=target.unreduced)
                 return Shard(b.dynamic_update_slice(zeros, x.op, starts), sharding)
         return x
@@ -118,7 +118,9 @@ class Resharder(NamedTuple):
         if not any(cuts):
             return x
         shape = Sharding(tuple(cuts)).local(x.op.array).shape
-        return Shard(self.builder.dynamic_slice(x.op, map(self.offset, cuts, shape), shape), sharding)
+        return Shard(
+            self.builder.dynamic_slice(x.op, map(self.offset, cuts, shape), shape), sharding
+        )
 
     def _release(self, x: Shard, dimension: int, target: Sharding) -> Shard:
         """Undoes the part of a dimension's tiling that the target lacks, or hands it to another."""

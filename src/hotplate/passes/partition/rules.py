@@ -81,7 +81,9 @@ def _dot(op: Op) -> Rule:
     numbers = op.attrs["dimensions"]
     left = range(len(op.operands[0].shape))
     bound = dict(
-        zip(numbers.rhs_batch + numbers.rhs_contracting, numbers.lhs_batch + numbers.lhs_contracting)
+        zip(
+            numbers.rhs_batch + numbers.rhs_contracting, numbers.lhs_batch + numbers.lhs_contracting
+        )
     )
     right = [bound.get(d, len(left) + d) for d in range(len(op.operands[1].shape))]
     free = [label for label in (*left, *right) if label not in bound.values()]
@@ -137,7 +139,9 @@ def _without(labels: Labels, banned: Collection[Hashable]) -> Labels:
 def _scatter(op: Op) -> Rule:
     count = len(op.operands) // 2
     array, indices, updates = op.operands[0], op.operands[count], op.operands[-1]
-    of_array, of_indices, of_updates = _indexing(op.attrs["indexing"], array, indices, updates.shape)
+    of_array, of_indices, of_updates = _indexing(
+        op.attrs["indexing"], array, indices, updates.shape
+    )
     # Only sums can take their updates in separate lots.
     lots = () if is_sum(op.attrs["to_apply"]) else set(of_indices) - set(of_array)
     of_indices, of_updates = _without(of_indices, lots), _without(of_updates, lots)
