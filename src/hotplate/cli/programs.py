@@ -133,10 +133,24 @@ def arguments_for(module: Module, paths: Sequence[Path], seed: int) -> list[Arra
     """An array from each file or, if there are no files, seeded ones."""
     types = [op.array for op in module.entry.parameters]
     if not paths:
-        return random_arrays(types, seed)
+        return [_tamed(array) for array in random_arrays(types, seed)]
     if len(paths) != len(types):
         raise CommandError(f"the program takes {len(types)} inputs, but {len(paths)} are given")
     return [_read_array(path, type_) for path, type_ in zip(paths, types)]
+
+
+def _tamed(array: Array) -> Array:
+    """Values on which a deep network stays finite, so that checking it means something.
+
+    A vector may hold variances, so it is positive. A matrix may be one of many layers' weights, so
+    it is scaled by the root of the number of its rows.
+    """
+    dtype = from_numpy(array.dtype)
+    if not dtype.is_float or dtype.bits < 16 or not array.size:
+        return array
+    if array.ndim < 2:
+        return np.asarray(np.abs(array))
+    return np.asarray(array / np.sqrt(np.float32(array.size // array.shape[-1])), array.dtype)
 
 
 def _read_array(path: Path, type_: ArrayType) -> Array:

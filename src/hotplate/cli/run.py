@@ -52,6 +52,8 @@ def run(
         name, expected = "XLA:CPU", program.on_xla().run(arguments)
     else:
         name, expected = "the evaluator", evaluate(program.module, arguments)
+    if undefined := [str(n) for n, x in enumerate(expected) if x.size and (x != x).all()]:
+        programs.note(f"these results are all NaN, so try other inputs: {', '.join(undefined)}")
     faults = differences(results, expected, tolerance)
     print(f"differs from {name}:" if faults else f"agrees with {name}", *faults, sep="\n  ")
     if faults:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +20,12 @@ class XlaProgram:
     """HLO text or StableHLO, compiled by XLA for one CPU device."""
 
     def __init__(self, code: str | bytes, *, is_hlo: bool) -> None:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Its errors reach us as exceptions.
         import jax
         from jaxlib import _jax, xla_client
 
+        if "cpu" not in (jax.config.jax_platforms or ""):  # type: ignore[attr-defined]
+            jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
         self._device = jax.devices("cpu")[0]
         try:
             if is_hlo:
