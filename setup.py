@@ -14,6 +14,8 @@ core = Extension(
     define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None)],
     extra_compile_args=["-std=c11", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"],
     libraries=["dl", "m", "pthread"],
+    # Generated code finds the math library through the core, which itself calls none of it.
+    extra_link_args=["-Wl,--no-as-needed", "-lm"],
     py_limited_api=True,
 )
 

@@ -77,7 +77,7 @@ CASES = {
     "pairs": (jax.value_and_grad(pair_energy), (200, 3)),
     "tiny products": (lambda x, y: x @ y @ x, (100, 3, 3), (100, 3, 3)),
     "random": (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), (50, 41)),
-    "bfloat16": (lambda x: (x.astype(jnp.bfloat16) * 3).astype(jnp.float32).max(1), (33, 65)),
+    "bfloat16": (lambda x: (x.astype(jnp.bfloat16) * 3).max(1), (33, 65)),
     "small loop": (small_scan, (3, 3), (50, 3)),
     "vector loop": (lambda a, xs: small_scan(a / 9, xs), (20, 20), (50, 20)),
     "batched loop": (jax.vmap(predators), (600, 2)),

@@ -47,11 +47,16 @@ def is_view(op: Op) -> bool:
 
 
 def is_flat(computation: Computation) -> bool:
-    """Whether a fusion's arrays could all be taken for vectors, whatever their shapes."""
-    return all(
-        op.opcode in _SHAPELESS or (op.opcode == "broadcast" and op.operands[0].array.size == 1)
-        for op in computation.ops
-    )
+    """Whether a fusion treats all of its last dimension alike, so that it joins the one before."""
+    return all(op.opcode in _SHAPELESS or _spares_last_dimension(op) for op in computation.ops)
+
+
+def _spares_last_dimension(op: Op) -> bool:
+    if op.opcode == "broadcast":
+        return op.operands[0].array.size == 1
+    if op.opcode == "pad":
+        return bool(op.shape) and op.attrs["padding"][-1] == (0, 0, 0)
+    return op.opcode in ("dynamic-slice", "slice") and op.shape[-1:] == op.operands[0].shape[-1:]
 
 
 def updated_operands(op: Op) -> int:

@@ -10,6 +10,7 @@ from hotplate.ir.graph import Op
 from hotplate.ir.types import Shape
 from hotplate.kernel.expressions import Expr
 from hotplate.kernel.indices import ZERO, Index, fixed, shifted
+from hotplate.kernel.locality import UNROLLED_EXTENT
 from hotplate.kernel.reading import Point, Reader, Rule
 
 
@@ -84,9 +85,14 @@ def undilated(
 ) -> tuple[list[Index], list[Expr]] | None:
     """The element at a position of a dilated array, and when there is one. None if never."""
     coordinates, conditions = [], []
-    for position, dilation, size in zip(positions, dilations, shape):
+    for d, (position, dilation, size) in enumerate(zip(positions, dilations, shape)):
         index, gap = reader.indexing.divide(position, dilation)
         inside, exact = reader.indexing.within(index, size), reader.indexing.within(gap, 1)
+        short = d == len(shape) - 2 and shape[-1] <= UNROLLED_EXTENT and dilations[-1] == 1
+        if inside and short and reader.indexing.within(positions[-1], shape[-1]) == []:
+            # Tested together, this dimension and a short last one can still be one loop.
+            both = reader.indexing.combine([index, positions[-1]], (shape[-1], 1))
+            inside = reader.indexing.within(both, size * shape[-1])
         if inside is None or exact is None:
             return None
         coordinates.append(index if size > 1 else ZERO)

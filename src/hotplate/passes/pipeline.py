@@ -17,6 +17,7 @@ from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
 from hotplate.passes.expand import expand
+from hotplate.passes.fresh_state import freshen_state
 from hotplate.passes.fusion import fuse
 from hotplate.passes.fusion.loops import fuse_loops
 from hotplate.passes.hoist import hoist
@@ -63,6 +64,7 @@ PASSES: list[Pass] = [
     Pass("prepare-products", prepare_products),
     Pass("rewrite-products", rewrite_products),
     Pass("split-reductions", split_reductions, GPU),
+    Pass("freshen-state", freshen_state, CPU),
     Pass("fuse-loops", fuse_loops),
     Pass("fuse", fuse),
     Pass("assign-layouts", assign_layouts),

@@ -167,6 +167,8 @@ class Grouping:
         if _reads_overwritten(op, group) or (one_thread and not is_cheap(op)):
             return False
         size, widest = _size(op), max(group.widest, iteration_size(op))
+        if widest > max(16 * group.widest, self._policy.serial_elements) and self._has_sibling(op):
+            return False  # Sharing its large operand saves more than sharing its small result.
         limit = math.gcd(demand.limit, self._limit_as_input(op))
         rows = math.gcd(group.rows, limit)
         aligned = rows == group.rows and self._suits(rows, iteration_size(op), group)
@@ -178,6 +180,14 @@ class Grouping:
         group.rows, group.widest = rows, widest
         self._add(op, group, Demand({op: size}, limit))
         return True
+
+    def _has_sibling(self, op: Op) -> bool:
+        if op.opcode != "reduce":
+            return False
+        source = op.operands[0]
+        while self._uses[source] == 1 and (is_cheap(source) or source.opcode == "reshape"):
+            source = source.operands[0]
+        return self._uses[source] > 1 and fits_in_nest(source) and not is_view(source)
 
     def _limit_as_input(self, op: Op) -> int:
         """What the rows must divide if later stages of the same kernel are to read `op`."""

@@ -48,6 +48,18 @@ class Memory:
         else:
             b.store(pointer, value, mask)
 
+    def load_record(self, first: Address) -> list[Value]:
+        """A vector for each field, where the lanes' records follow one another."""
+        pointer, lanes, size, _ = first
+        whole = self.b.load(pointer, lanes * size)
+        return [self.b.shuffle(whole, range(field, lanes * size, size)) for field in range(size)]
+
+    def store_record(self, first: Address, fields: list[Value]) -> None:
+        b, (pointer, lanes, size, _) = self.b, first
+        whole = b.concatenate([b.splat(field, lanes) for field in fields])
+        order = [field * lanes + lane for lane in range(lanes) for field in range(size)]
+        b.store(pointer, b.shuffle(whole, order))
+
     def _reversed(self, value: Value) -> Value:
         return self.b.shuffle(value, range(value.lanes - 1, -1, -1))
 

@@ -7,8 +7,8 @@ each stage picks. The first suits maps and batches of small arrays, and the seco
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from hotplate.kernel.costs import COSTS
 from hotplate.kernel.expressions import Axis, Expr, Number, mask_of, value_of, walk
@@ -18,14 +18,19 @@ from hotplate.kernel.form import (
     Loop,
     Nest,
     Reduction,
+    Sink,
     Stage,
+    Store,
     buffers_of,
     flatten,
 )
 from hotplate.targets.cpu import CpuTarget
 
+T = TypeVar("T")
+
 LONGEST_SHUFFLED_STRIDE = 4
 """Up to here, whole vectors are loaded and the wanted elements picked out."""
+LONGEST_RECORD = 16
 SMALLEST_TILE = 8
 WHOLE_POINTS = 1024
 """Loops with no more points than this are not split between threads."""
@@ -65,6 +70,30 @@ def stride_along(offset: Expr, axis: Axis) -> Number | None:
     return stride
 
 
+def records(accesses: Iterable[tuple[Buffer, Expr, T]], vector: Axis) -> list[list[T]]:
+    """Strided accesses that together cover consecutive memory, as the fields of a record do."""
+    fields: dict[object, dict[int, T]] = {}
+    for buffer, offset, access in accesses:
+        stride, (coefficients, start) = stride_along(offset, vector), offset.attr
+        if isinstance(stride, int) and isinstance(start, int) and 1 < stride <= LONGEST_RECORD:
+            fields.setdefault((stride, buffer, offset.args, coefficients), {})[start] = access
+    return [
+        [found[start] for start in sorted(found)]
+        for (stride, *_), found in fields.items()  # type: ignore[misc]
+        if len(found) == stride == max(found) - min(found) + 1
+    ]
+
+
+def loaded_records(nodes: Iterable[Expr], vector: Axis) -> list[list[Expr]]:
+    plain = [x for x in nodes if x.op == "load" and len(x.args) == 1 and x.attr.role != "local"]
+    return records([(load.attr, load.args[0], load) for load in plain], vector)
+
+
+def stored_records(sinks: Iterable[Sink], vector: Axis) -> list[list[Store]]:
+    stores = [x for x in sinks if isinstance(x, Store) and x.buffer.role != "local"]
+    return records([(store.buffer, store.offset, store) for store in stores], vector)
+
+
 def is_transposed(node: Expr, along: Axis, across: Axis) -> bool:
     """Whether a value is a plain load, contiguous along one axis and far apart in another."""
     if node.op != "load" or len(node.args) > 1 or stride_along(node.args[0], along) != 1:
@@ -99,9 +128,13 @@ class _Body:
         extent, lanes = value_of(vector.extent), self.register_lanes
         used = min(extent, lanes)
         cost = self.weight * repeats
+        fields = {x for record in loaded_records(self.loads, vector) for x in record}
         for load in self.loads:
-            access = self._access(load.attr, load.args[0], vector, across, used)
+            access = (
+                3 if load in fields else self._access(load.attr, load.args[0], vector, across, used)
+            )
             cost += access * (repeats if load.axes & mask_of(self.folded) else 1)
+        stored = [x for record in stored_records(self.stage.sinks, vector) for x in record]
         for sink in self.stage.sinks:
             buffer = buffers_of(sink)[0]
             if isinstance(sink, Reduction) and not sink.offset.axes & vector.axes:
@@ -110,7 +143,7 @@ class _Body:
             else:
                 stride = stride_along(sink.offset, vector)
                 plain = stride in (1, -1) or (across and buffer.role == "local")
-                cost += 1 if plain else 2 * used
+                cost += 1 if plain else 4 if sink in stored else 2 * used
         steps = self.points / extent * -(-extent // lanes)
         leaving = self.points / extent * (2 + 10 * len(self.reductions) * (not across))
         return steps * (cost + 12 * (self.scanned is vector)) + leaving

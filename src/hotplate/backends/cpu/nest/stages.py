@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from hotplate.backends.cpu.llvm import Value, Variable
-from hotplate.backends.cpu.nest.scheduling import Loops
+from hotplate.backends.cpu.nest.scheduling import Loops, loaded_records, stored_records
 from hotplate.backends.cpu.nest.values import Values, Vector, combine
-from hotplate.kernel.expressions import Axis, mask_of, walk
+from hotplate.kernel.expressions import Axis, Expr, mask_of, walk
 from hotplate.kernel.form import Loop, Reduction, Sink, Stage, Statement, Store, Update
 
 
@@ -55,7 +55,7 @@ class Stages:
             whole_vectors(stop, nonempty=True)
         elif isinstance(extent, int) and extent < lanes:
             step(b.const(0), b.first_lanes(extent, lanes))
-        elif b.target.has_masks:
+        elif b.target.has_masks and not self._has_records(axis):
             with b.loop(start, stop, lanes, nonempty=True) as counter:
                 step(counter, b.first_lanes(b.minimum(stop - counter, lanes), lanes))
         else:
@@ -63,6 +63,13 @@ class Stages:
             whole_vectors(even, nonempty=False)
             with b.if_(even < stop):
                 step(even, b.first_lanes(stop - even, lanes))
+
+    def _has_records(self, axis: Axis) -> bool:
+        """Whether whole vectors along an axis are much quicker than masked ones."""
+        return any(
+            stored_records(stage.sinks, axis) or loaded_records(walk(stage.expressions()), axis)
+            for stage in self._schedules
+        )
 
     def _stage(self, stage: Stage) -> None:
         order, vector, lanes = self._schedules[stage]
@@ -145,12 +152,21 @@ class Stages:
                 values.memory.store(address, total, mask)
 
     def _sinks(self, sinks: Sequence[Sink]) -> None:
-        values = self.values
+        values, vector = self.values, self.values.vector
+        whole = vector is not None and vector.active is None
+        if vector and whole:
+            needed = walk((x for sink in sinks for x in sink.expressions()), _is_fold)
+            for loads in loaded_records(needed, vector.axis):
+                values.load_record(loads)
         for sink in sinks:
             for node in sink.expressions()[1:]:
                 values(node)
             for term in sink.offset.args:
                 values(term.args[0] if term.op == "convert" else term)
+        for stores in stored_records(sinks, vector.axis) if vector and whole else ():
+            first = values.address(stores[0].buffer, stores[0].offset)
+            values.memory.store_record(first, [values(store.value) for store in stores])
+            sinks = [sink for sink in sinks if sink not in stores]
         for sink in sinks:
             if isinstance(sink, Store):
                 address = values.address(sink.buffer, sink.offset)
@@ -186,3 +202,7 @@ class Stages:
         else:
             with self.b.if_(wanted):
                 update(mask)
+
+
+def _is_fold(node: Expr) -> bool:
+    return node.op == "fold"

@@ -92,19 +92,21 @@ class Values:
                     if waiting:
                         stack += reversed(waiting)
                         continue
-                if frame.depth < b.depth and node.op in ("fold", "load"):
-                    self._hoisted(node, frame)
+                if frame is self._frames[-1] and frame.depth == b.depth:
+                    frame.known[node] = self._emit(node)
                 else:
-                    with b.at(frame.depth):
+                    with self._outside(frame):
                         frame.known[node] = self._emit(node)
             stack.pop()
         return self._frame(root).known[root][0]
 
-    def _hoisted(self, node: Expr, frame: _Frame) -> None:
+    @contextmanager
+    def _outside(self, frame: _Frame) -> Iterator[None]:
+        """Emits into an enclosing frame, as if the loops inside it had not begun."""
         kept = next(i for i, each in enumerate(self._frames, 1) if each is frame)
         inner, self._frames[kept:] = self._frames[kept:], []
         with self.b.at(frame.depth):
-            frame.known[node] = self._emit(node)
+            yield
         self._frames += inner
 
     def _frame(self, node: Expr) -> _Frame:
@@ -201,6 +203,14 @@ class Values:
         """The lanes that may touch an address. Locals in lanes have room for all."""
         spare = self.lane_locals and buffer.role == "local" and address.offsets is None
         return self.vector.active if self.vector and address.lanes > 1 and not spare else None
+
+    def load_record(self, fields: Sequence[Expr]) -> None:
+        first = fields[0]
+        if first not in self._frame(first).known:
+            with self._outside(self._frame(first)):
+                loaded = self.memory.load_record(self.address(first.attr, first.args[0]))
+            for field, value in zip(fields, loaded):
+                self.bind(field, value)
 
     def _load(self, node: Expr) -> Value:
         b, address = self.b, self.address(node.attr, node.args[0])
