@@ -102,6 +102,7 @@ PROGRAMS = {
     "convolution": lambda z: jnp.convolve(z.ravel(), z[0]),
     "powers": lambda z: (z**z, z**z.real, jnp.log1p(z), 1 / z, jnp.arcsin(z), jnp.arctanh(z)),
     "gradient": jax.grad(lambda z: abs(jnp.tanh(z @ z.T)).sum()),
+    "real operands": lambda z: (z @ z.real.T, z.imag.T @ z, z / z.real),
     "view": lambda z: z.view(jnp.float32).view(jnp.complex64),
 }
 

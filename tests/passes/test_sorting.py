@@ -63,18 +63,20 @@ def test_top_k(k, kind):
 COMPARATORS = {
     "ROOT r = pred[] compare(b, a), direction=LT": "sort",
     "x = f16[] abs(c) y = f16[] abs(d) ROOT r = pred[] compare(x, y), direction=GT": "sort",
-    "x = f16[] subtract(c, d) z = f16[] constant(0) ROOT r = pred[] compare(x, z), direction=LT": "argsort",
+    "x = f16[] subtract(c, d) z = f16[] constant(0) "
+    "ROOT r = pred[] compare(x, z), direction=LT": "argsort",
     "x = s8[] minimum(a, b) ROOT r = pred[] compare(x, b), direction=NE": "argsort",
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("lines", "kind"), COMPARATORS.items())
 def test_any_comparator_on_any_axis(lines, kind):
     program = f"""
-    less {{ a = s8[] parameter(0) b = s8[] parameter(1) c = f16[] parameter(2) d = f16[] parameter(3)
-      {lines} }}
+    less {{ a = s8[] parameter(0) b = s8[] parameter(1) c = f16[] parameter(2)
+      d = f16[] parameter(3) {lines} }}
     ENTRY main {{ x = s8[2,40,3] parameter(0) y = f16[2,40,3] parameter(1)
-      ROOT s = (s8[2,40,3], f16[2,40,3]) sort(x, y), dimensions={{1}}, is_stable=true, to_apply=less }}
+      ROOT s = (s8[2,40,3], f16[2,40,3]) sort(x, y), dimensions={{1}}, is_stable=true,
+        to_apply=less }}
     """
     assert kinds(hlo.transform(wrap_sorts, program)) == [kind]
     hlo.check_runs(program)

@@ -6,12 +6,15 @@ import accuracy
 import ml_dtypes
 import numpy as np
 import pytest
-from native import TARGETS, mapped
+from native import TARGETS, mapped, run_module
+from sampling import FULL
 
 from hotplate.backends.cpu import elementwise
+from hotplate.backends.cpu.llvm import Module
 from hotplate.ir import types
 from hotplate.ir.types import DTYPES, F32, F64, PRED, from_numpy
 from hotplate.kernel.expansions import is_narrow
+from hotplate.targets.cpu import runs_here
 
 pytestmark = [
     pytest.mark.parametrize("target", TARGETS),
@@ -50,6 +53,27 @@ def pairs(values):
 def test_math_is_within_three_ulps(target, opcode, dtype):
     error, where = accuracy.worst_error(opcode, dtype, target, 2000)
     assert error <= 3, where
+
+
+@pytest.mark.parametrize(
+    ("opcode", "limit"), [("tan", 2**18), ("erf", 5), ("tanh", 10), ("logistic", 87)]
+)
+def test_the_tightest_f32_functions_against_their_f64_forms(target, opcode, limit):
+    """A full run tries every f32 from 2^-13 up to the limit, with either sign."""
+    b = Module(target).kernel()
+    worst = b.variable(b.const(0.0, F64, 8))
+    first, last = np.float32([2**-13, limit]).view(np.int32).tolist()
+    step = 4 if FULL and runs_here(target) else 40_009
+    with b.loop(b.const(first, types.S32), last, step) as bits:
+        x = (b.vector([0, 1, 2, 3] * 2, types.S32) + bits).view(F32)
+        x *= b.vector([1] * 4 + [-1] * 4, F32)
+        found, exact = (elementwise.apply(b, opcode, [x.to(t)], t).to(F64) for t in (F32, F64))
+        ulp = (exact.view(types.U64) & 0x7FF << 52).view(F64) * 2.0**-23
+        worst.value = elementwise.apply(b, "maximum", [worst.value, abs(found - exact) / ulp], F64)
+    b.store(b.argument(0, F64), worst.value)
+    errors = np.zeros(8)
+    run_module(b.module, [errors])
+    assert 0 < errors.max() <= 2.75
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

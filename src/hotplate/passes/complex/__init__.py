@@ -27,7 +27,7 @@ from hotplate.ir.rewriting import (
 )
 from hotplate.ir.types import DEVICE_MEMORY, PRED, ArrayType, leaves
 from hotplate.passes.complex.functions import FUNCTIONS, Complex, compare
-from hotplate.passes.complex.reals import Real
+from hotplate.passes.complex.reals import Real, is_zero_constant
 from hotplate.passes.context import PassContext
 from hotplate.passes.simplify import simplify
 
@@ -181,7 +181,10 @@ def _function(b: Builder, op: Op) -> Op:
 
 def _product(b: Builder, op: Op) -> Op:
     component = COMPONENT_TYPE.get(op.dtype, op.dtype)
-    left, right = ([b.convert(part, component) for part in _parts(b, x)] for x in op.operands)
+    left, right = (
+        [b.convert(x, component) for x in (parts[:1] if is_zero_constant(parts[-1]) else parts)]
+        for parts in [_parts(b, operand) for operand in op.operands]
+    )
     # Each real product, under the power of i that it carries.
     terms: list[list[Op]] = [[], [], []]
     for i, x in enumerate(left):

@@ -1,4 +1,4 @@
-"""Complex functions in terms of real ones. Branch cuts and special values are C99's.
+"""Complex functions in terms of real ones. Branch cuts and most special values are C99's.
 
 The hyperbolic tangent and the square root are after Kahan, "Branch cuts for complex elementary
 functions".
@@ -10,7 +10,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hotplate.passes.complex.reals import Real, compensated_sum, scaled_hypot, square_in_parts
+from hotplate.passes.complex.reals import (
+    Real,
+    compensated_sum,
+    is_zero_constant,
+    scaled_hypot,
+    square_in_parts,
+)
 
 
 class Complex(NamedTuple):
@@ -40,6 +46,8 @@ def multiply(z: Complex, w: Complex) -> Complex:
 
 def divide(z: Complex, w: Complex) -> Complex:
     """Smith's method, which divides through by the denominator's larger part."""
+    if is_zero_constant(w.im.op):
+        return Complex(z.re / w.re, z.im / w.re)
     steep = abs(w.re) < abs(w.im)
     (a, b), (c, d) = z.replaced(steep, z.im, -z.re), w.replaced(steep, w.im, -w.re)
     ratio = d / c
@@ -116,7 +124,8 @@ def exp(z: Complex) -> Complex:
 def expm1(z: Complex) -> Complex:
     whole, half_sine = exp(z), (z.im * 0.5).apply("sine")
     near = z.re.apply("exponential-minus-one") * z.im.apply("cosine") - half_sine * half_sine * 2
-    return Complex(near.replaced(abs(z.re) > 1, whole.re - 1), whole.im)
+    result = Complex(near.replaced(abs(z.re) > 1, whole.re - 1), whole.im)
+    return result.replaced(~z.im.apply("is-finite"), math.nan, math.nan)
 
 
 def _log_magnitude(z: Complex, excess: list[Real]) -> Real:
@@ -193,7 +202,7 @@ def tanh(z: Complex) -> Complex:
     fading = fading.replaced(z.re.is_infinite() & ~z.im.apply("is-finite"), 0)
     re, im = near.replaced(_saturates(z.re), z.re.like(1).with_sign_of(z.re), fading)
     re = re.replaced(~z.im.apply("is-finite") & ~z.re.is_infinite(), math.nan)
-    return Complex(re.replaced(z.re.eq(0), z.re), im.replaced(z.im.eq(0), z.im))
+    return Complex(re, im.replaced(z.im.eq(0), z.im))
 
 
 def tan(z: Complex) -> Complex:

@@ -93,6 +93,13 @@ class Real:
         return self.apply("abs")
 
 
+def is_zero_constant(x: Op) -> bool:
+    """Whether this is, for instance, the imaginary part of what was a real array."""
+    while x.opcode in ("broadcast", "reshape", "slice", "transpose"):
+        x = x.operands[0]
+    return x.opcode == "constant" and not x.attrs["value"].array.any()
+
+
 def scaled_hypot(x: Real, y: Real) -> tuple[Real, Real]:
     """`scale * sqrt(x² + y²)` and `scale`, a power of four that keeps the squares in range."""
     half = x.limits.maxexp // 2
