@@ -81,7 +81,8 @@ def reduce_mode(op: Op, policy: Policy) -> ReduceMode:
         return "fold"
     keeps_minor = long[-1] not in reduced
     if long[0] in reduced:
-        return "fold" if not policy.totals or (keeps_minor and length < FEW_ROWS) else "total"
+        few = length < FEW_ROWS if keeps_minor else length <= UNROLLED_EXTENT
+        return "total" if policy.totals and not few else "fold"
     kept_in_row = math.prod(shape) // length // edge_limit(op, 0)
     return "fold" if kept_in_row > policy.row_elements else "row"
 
@@ -103,6 +104,14 @@ def own_limit(op: Op, policy: Policy) -> int:
     elif updated_operands(op):
         return op.operands[1].array.size
     return math.prod(shape_of(op))
+
+
+def stage_limit(op: Op, position: int, policy: Policy) -> int:
+    """Like `edge_limit`, but a reduction across rows takes its inputs a row at a time."""
+    is_input = op.opcode == "reduce" and position < len(op.operands) // 2
+    if is_input and reduce_mode(op, policy) == "total":
+        return own_limit(op, policy)
+    return edge_limit(op, position)
 
 
 def edge_limit(op: Op, position: int) -> int:

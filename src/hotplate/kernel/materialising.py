@@ -18,6 +18,7 @@ from hotplate.kernel.locality import (
     reduce_mode,
     rereading,
     shape_of,
+    stage_limit,
     updated_operands,
 )
 from hotplate.kernel.policy import Policy
@@ -74,7 +75,7 @@ class Materialiser:
                 for position, operand in enumerate(op.operands):
                     if op.opcode == "get-tuple-element":
                         reads[operand] = max(reads.get(operand, 0), each)
-                    elif rows == 1 or edge_limit(op, position) % rows == 0:
+                    elif rows == 1 or stage_limit(op, position, self.policy) % rows == 0:
                         touched = math.prod(shape_of(op)) * rereading(op, position)
                         again = touched > operand.array.size
                         reads[operand] = min(reads.get(operand, 0) + each + again, 2)

@@ -22,11 +22,11 @@ from hotplate.ir.types import leaves
 from hotplate.kernel.locality import (
     POINTWISE,
     UNROLLED_EXTENT,
-    edge_limit,
     is_view,
     own_limit,
     reduce_mode,
     rereading,
+    stage_limit,
     updated_operands,
 )
 from hotplate.kernel.policy import Policy
@@ -231,7 +231,9 @@ class Grouping:
             if position >= overwritten:
                 share = _share(op, position, reads)
                 seen = {(op, position, point): n * share // reads for point, n in points.items()}
-                inner = Demand(seen, math.gcd(limit, edge_limit(op, position)), depth + 1)  # type: ignore[arg-type]
+                inner = Demand(
+                    seen, math.gcd(limit, stage_limit(op, position, self._policy)), depth + 1
+                )  # type: ignore[arg-type]
             self._demands[operand].append((group, inner))
 
     # Merging.
