@@ -46,15 +46,18 @@ REWRITES = {
         "sine reshape",
     ),
     "transposes cancel": (
-        X + "a = f32[6,4] transpose(x), dimensions={1,0} r = f32[4,6] transpose(a), dimensions={1,0}",
+        X
+        + "a = f32[6,4] transpose(x), dimensions={1,0} r = f32[4,6] transpose(a), dimensions={1,0}",
         "",
     ),
     "strided slices": (
-        X + "a = f32[4,3] slice(x), slice={[0:4], [1:6:2]} r = f32[2,2] slice(a), slice={[1:3], [0:3:2]}",
+        X
+        + "a = f32[4,3] slice(x), slice={[0:4], [1:6:2]} r = f32[2,2] slice(a), slice={[1:3], [0:3:2]}",
         "slice",
     ),
     "split and join": (
-        X + "a = f32[1,6] slice(x), slice={[0:1], [0:6]} b = f32[3,6] slice(x), slice={[1:4], [0:6]} "
+        X
+        + "a = f32[1,6] slice(x), slice={[0:1], [0:6]} b = f32[3,6] slice(x), slice={[1:4], [0:6]} "
         "r = f32[4,6] concatenate(a, b), dimensions={0}",
         "",
     ),
@@ -101,7 +104,9 @@ def test_rewrites(name):
         X + "r = f32[4,6] subtract(x, x)",
         X + "r = pred[4,6] compare(x, x), direction=EQ",
         X + "h = bf16[4,6] convert(x) r = f32[4,6] convert(h)",
-        N + splat("c", "s32", 4, 1) + "a = s32[4] add(n, c) r = pred[4] compare(a, n), direction=GT",
+        N
+        + splat("c", "s32", 4, 1)
+        + "a = s32[4] add(n, c) r = pred[4] compare(a, n), direction=GT",
     ],
 )
 def test_unsound_rewrites_are_not_made(text):
@@ -176,7 +181,7 @@ def test_a_loop_of_at_most_one_trip_goes(limit):
 
 
 def test_a_counter_that_wraps_around_has_no_trip_count():
-    assert "trip_count" not in the_loop(transform(simplify, loop(0, 127, 50, "s8"))).attrs
+    assert "trip_count" not in the_loop(transform(simplify, loop(0, 127, 51, "s8"))).attrs
 
 
 @pytest.mark.parametrize(("start", "selects"), [(0, 0), (-1, 1)])

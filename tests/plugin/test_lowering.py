@@ -33,6 +33,12 @@ def test_an_exported_program_has_no_call_of_ours():
     np.testing.assert_array_equal(exported.call(a)[0], bits(0))
 
 
+@pytest.mark.skipif(not hasattr(lax, "fma"), reason="this JAX has no lax.fma")
+def test_fma_rounds_once():
+    x = np.float32(1 + 2**-12)
+    assert lax.fma(x, x, -(x * x)) == 2**-24
+
+
 def test_donation():
     x = jnp.ones(4)
     jax.jit(lambda x: x + 1, donate_argnums=0)(x)

@@ -147,6 +147,7 @@ TARGETS: dict[str, Importer] = {
     "annotate_device_placement": _placement,
     "ApproxTopK": _approximate_top_k,
     "dce_sink": lambda scope, op, *unused: [],
+    "hotplate_fma": lambda scope, op, *terms: scope.emit("fma", terms, terms[0].type),
     "hotplate_threefry": _threefry,
     "LayoutConstraint": lambda scope, op, x: x,
     "mhlo.erf": lambda scope, op, x: scope.unary("erf", x),

@@ -53,6 +53,7 @@ IMPORTERS.update({
     "stablehlo.clamp": lambda s, op, low, x, high: s.clamp(low, x, high),
     "stablehlo.convert": lambda s, op, x: s.convert(x, s.result_type(op).dtype),
     "stablehlo.exp2": lambda s, op, x: s.binary("power", s.full_like(x, 2), x),
+    "stablehlo.fma": lambda s, op, *terms: s.emit("fma", terms, terms[0].type),
     "stablehlo.log2": lambda s, op, x: s.divide(s.unary("log", x), s.full_like(x, math.log(2))),
     "stablehlo.reverse": lambda s, op, x: s.reverse(x, s.integers(op, "dimensions")),
     "stablehlo.select": lambda s, op, predicate, x, y: s.select(predicate, x, y),

@@ -19,7 +19,7 @@ from hotplate.ir.sharding import WHOLE, Sharding, product
 from hotplate.ir.types import TOKEN
 
 _SHARDING = "sdy.sharding"
-_WHOLE_DIMENSIONS = {"chlo.erf": 0, "chlo.top_k": 1, "hotplate_threefry": 0}
+_WHOLE_DIMENSIONS = {"chlo.erf": 0, "chlo.top_k": 1, "hotplate_fma": 0, "hotplate_threefry": 0}
 """Operations of ours that Shardy does not know, and how many last dimensions each needs whole."""
 _FACTORS = "ijklmnopqrstuvw"
 _PROPAGATION = (

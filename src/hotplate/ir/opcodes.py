@@ -16,7 +16,7 @@ BINARY = frozenset({
     "subtract", "xor",
 })  # fmt: skip
 # All operands of these have the result's shape: a scalar predicate or bound is broadcast first.
-ELEMENTWISE = UNARY | BINARY | {"clamp", "select"}
+ELEMENTWISE = UNARY | BINARY | {"clamp", "fma", "select"}
 
 COLLECTIVES = frozenset({
     "all-gather", "all-reduce", "all-to-all", "collective-broadcast", "collective-permute",

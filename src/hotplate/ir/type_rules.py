@@ -31,7 +31,7 @@ _KINDS = {
     **dict.fromkeys(("and", "not", "or", "xor"), (*_INTEGER, "pred")),
     **dict.fromkeys(("count-leading-zeros", "popcnt", "shift-left"), _INTEGER),
     **dict.fromkeys(("shift-right-arithmetic", "shift-right-logical"), _INTEGER),
-    **dict.fromkeys(("ceil", "complex", "erf", "floor", "is-finite"), ("float",)),
+    **dict.fromkeys(("ceil", "complex", "erf", "floor", "fma", "is-finite"), ("float",)),
     **dict.fromkeys(("reduce-precision", "round-nearest-afz", "round-nearest-even"), ("float",)),
 }
 

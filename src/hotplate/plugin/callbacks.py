@@ -25,7 +25,7 @@ def register(platform: str) -> None:
         context = ctx.module_context
         if tuple(context.platforms) != (platform,):
             return emit(ctx, *args, **options)
-        as_cpu = context.replace(platforms=("cpu",), host_callbacks=[])
+        as_cpu = context.replace(platforms=("cpu",), backend=None, host_callbacks=[])
         results, token, function = emit(ctx.replace(module_context=as_cpu), *args, **options)
         context.add_keepalive(function)
         _retarget(function)

@@ -14,7 +14,7 @@ from typing import Any
 
 from jax._src import checkify, compilation_cache, debugging, dispatch
 from jax._src.interpreters import mlir
-from jax._src.lax import linalg
+from jax._src.lax import lax, linalg
 from jax._src.random import threefry2x32
 
 from hotplate.plugin import PLATFORM, callbacks, dlpack, ffi
@@ -47,7 +47,10 @@ def register() -> None:
     rules[PLATFORM].update({primitive: rules["cpu"][primitive] for primitive in _AS_ON_CPU})
     # Only the accelerators' rule keeps a move to or from host memory inside a program.
     rules[PLATFORM][dispatch.device_put_p] = rules["tpu"][dispatch.device_put_p]
-    _override(threefry2x32.threefry2x32_p, _threefry)
+    _as_one_operation(threefry2x32.threefry2x32_p, "hotplate_threefry")
+    for name in "fma_p", "fmuladd_p":  # Newer than the version of StableHLO that we ask for.
+        if hasattr(lax, name):
+            _as_one_operation(getattr(lax, name), "hotplate_fma")
     _override(linalg.lu_p, _lu)
     _override(linalg.tridiagonal_solve_p, _tridiagonal_solve)
     mlir._platforms_with_donation.append(PLATFORM)
@@ -58,8 +61,9 @@ def register() -> None:
 
 
 def _override(primitive: Any, rule: Rule) -> None:
-    entry = mlir._platform_specific_lowerings["cpu"][primitive]
-    mlir._platform_specific_lowerings[PLATFORM][primitive] = dataclasses.replace(entry, rule=rule)
+    rules = mlir._platform_specific_lowerings
+    entry = rules["cpu"].get(primitive) or mlir._lowerings[primitive]
+    rules[PLATFORM][primitive] = dataclasses.replace(entry, rule=rule)
 
 
 def _cpu_rule(primitive: Any) -> Rule:
@@ -83,15 +87,19 @@ def _custom_call(ctx: Any, target: str, operands: Sequence[Any]) -> list[Any]:
     return [mlir.lower_with_sharding_in_types(ctx, x, a) for x, a in zip(results, ctx.avals_out)]
 
 
-def _threefry(ctx: Any, *words: Any) -> Sequence[Any]:
-    if _is_exporting(ctx):
-        return _generic_rule(threefry2x32.threefry2x32_p)(ctx, *words)
-    aval = ctx.avals_out[0]
-    operands = [
-        mlir.broadcast_in_dim(ctx, x, aval, broadcast_dimensions=range(aval.ndim - a.ndim, aval.ndim))
-        for x, a in zip(words, ctx.avals_in)
-    ]
-    return _custom_call(ctx, "hotplate_threefry", operands)
+def _as_one_operation(primitive: Any, target: str) -> None:
+    """Lowers an elementwise primitive to a custom call that the frontend knows."""
+
+    def rule(ctx: Any, *operands: Any) -> Sequence[Any]:
+        if _is_exporting(ctx):
+            return _generic_rule(primitive)(ctx, *operands)
+        aval = ctx.avals_out[0]
+        operands = mlir.multi_broadcast_in_dim(
+            ctx, operands, ctx.avals_in, aval.shape, aval.sharding
+        )
+        return _custom_call(ctx, target, operands)
+
+    _override(primitive, rule)
 
 
 def _lu(ctx: Any, a: Any) -> Sequence[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -120,6 +121,13 @@ def _atan2(y: Array, x: Array) -> Any:
     return np.arctan2(y, x)
 
 
+def _fma(x: float, y: float, z: float) -> float:
+    rounded_twice = float(x) * float(y) + float(z)
+    if not math.isfinite(rounded_twice) or not x * y:
+        return rounded_twice
+    return float(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z)))
+
+
 def _complex(real: Array, imaginary: Array) -> Array:
     result = np.empty(np.broadcast(real, imaginary).shape, np.complex128)
     result.real, result.imag = real, imaginary
@@ -141,6 +149,7 @@ _ARITHMETIC: dict[str, Function] = {
     "exponential": np.exp,
     "exponential-minus-one": np.expm1,
     "floor": np.floor,
+    "fma": np.vectorize(_fma, otypes=[float]),
     "imag": np.imag,
     "is-finite": np.isfinite,
     "log": np.log,

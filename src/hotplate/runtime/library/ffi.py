@@ -82,7 +82,9 @@ def _attribute(arena: _Arena, value: Any) -> tuple[int, Any]:
 
 def _buffers(arena: _Arena, types: Sequence[ArrayType], addresses: Iterable[int]) -> Any:
     buffers = [
-        c.new(c.Buffer, c.DTYPE_CODES[t.dtype.name], at, t.rank, arena.array(ctypes.c_int64, t.shape))
+        c.new(
+            c.Buffer, c.DTYPE_CODES[t.dtype.name], at, t.rank, arena.array(ctypes.c_int64, t.shape)
+        )
         for t, at in zip(types, addresses)
     ]
     kinds = arena.array(ctypes.c_int, [c.BUFFER] * len(buffers))
@@ -127,6 +129,7 @@ class Call:
             _buffers(arena, thunk.result_types, addresses[len(thunk.reads) :]),
             self._attributes,
         )
+        frame.struct_size = c.CallFrame.future.offset  # Handlers insist on this historical size.
         failure = self._stages[stage](ctypes.addressof(frame))
         if frame.future:
             failure = _objects[frame.future].get() or failure
