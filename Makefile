@@ -7,7 +7,7 @@ C_SOURCES := $(wildcard $(CSRC)/*/*.c)
 C_HEADERS := $(wildcard $(CSRC)/*/*.h)
 PYTHON_INCLUDE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-.PHONY: dev demo test test-full lint format bench clean
+.PHONY: dev demo test test-full sanitize lint format bench clean
 
 dev: .venv/dev.stamp
 
@@ -19,6 +19,9 @@ test: dev
 
 test-full: dev
 	HOTPLATE_FULL_TESTS=1 $(BIN)/python -m pytest -q -n auto --timeout 3600 $(ARGS)
+
+sanitize: dev
+	$(BIN)/python tests/runtime/sanitize.py
 
 lint: dev
 	$(BIN)/ruff check

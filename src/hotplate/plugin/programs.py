@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+import weakref
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -49,19 +50,20 @@ class LoadedProgram:
         target: Target,
         options: bytes,
     ) -> None:
-        self._executable = executable
+        self.executable = executable
         self._loaded = Loaded(executable, devices)
         self._device_ids = [device.id for device in devices]
         self._target = target
         self._options = options
+        self.fingerprint = executable.fingerprint.encode()
+        _LIVE.add(self)
 
     def describe(self) -> tuple[LoadedHandle, int, int, Description]:
         """All that a call needs, so that it never enters Python."""
-        executable = self._executable
+        executable = self.executable
         parameters, results = executable.parameters, executable.results
-        names = [executable.name.encode(), executable.fingerprint.encode()]
         description = Description(
-            [*names, device_assignment(self._device_ids)],
+            [executable.name.encode(), self.fingerprint, device_assignment(self._device_ids)],
             [MEMORY_KINDS[each.type.space].encode() for each in parameters],
             [MEMORY_KINDS[each.type.space].encode() for each in results],
             [each.sharding or b"" for each in parameters],
@@ -73,29 +75,39 @@ class LoadedProgram:
 
     def serialize(self) -> bytes:
         header = _HEADER.pack(_MAGIC, len(self._options), zlib.crc32(self._options))
-        return b"".join((header, self._options, compiler.serialize(self._executable)))
+        return b"".join((header, self._options, compiler.serialize(self.executable)))
 
     def compile_options(self) -> bytes:
         return self._options
 
     def code_size(self) -> int:
-        return sum(map(len, self._executable.code.images))
+        return sum(map(len, self.executable.code.images))
 
     def memory_analysis(self) -> list[int]:
         from hotplate.plan.analysis import memory_analysis
 
-        figures = memory_analysis(self._executable)
+        figures = memory_analysis(self.executable)
         return [figures[name] for name in _MEMORY_FIGURES]
 
     def cost_analysis(self) -> dict[str, float]:
         from hotplate.plan.analysis import cost_analysis
 
-        return cost_analysis(self._executable)
+        return cost_analysis(self.executable)
 
-    def optimized_program(self) -> tuple[bytes, bool]:
-        """What `as_text` prints, and whether it is MLIR rather than an HLO proto."""
-        assert self._executable.program
-        return self._executable.program.code, True
+    def source_program(self) -> bytes:
+        """Stands in for the optimised program, which jaxlib would want in XLA's own operations."""
+        assert self.executable.program
+        return self.executable.program.code
+
+    def optimized_text(self) -> str:
+        return compiler.optimized_text(self.executable, self._target)
+
+
+_LIVE: weakref.WeakSet[LoadedProgram] = weakref.WeakSet()
+
+
+def find_program(fingerprint: bytes) -> LoadedProgram | None:
+    return next((each for each in _LIVE.copy() if each.fingerprint == fingerprint), None)
 
 
 def split_saved(saved: bytes) -> tuple[bytes, bytes]:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+
 import jax
 from jax._src import distributed, xla_bridge
+from jax._src import distributed, stages, xla_bridge
+from jax._src.interpreters import mlir
 
 from hotplate.plugin import PLATFORM, lowering
 from hotplate.plugin.client import Client
+from hotplate.plugin.programs import find_program
 from hotplate.runtime import _core
 
 
@@ -18,3 +23,17 @@ def register(platforms: list[str]) -> None:
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, c_api=_core.pjrt_api(Client))
     lowering.register()
+    mlir._platforms_with_donation.append(PLATFORM)
+    _print_our_hlo()
+
+
+def _print_our_hlo() -> None:
+    """Have `Compiled.as_text` show what our passes made, which XLA's printer cannot."""
+    original = stages.Executable.as_text
+
+    @functools.wraps(original)
+    def as_text(self: stages.Executable) -> str:
+        program = find_program(getattr(self.xla_extension_executable(), "fingerprint", b""))
+        return program.optimized_text() if program else original(self)
+
+    stages.Executable.as_text = as_text  # type: ignore[method-assign]

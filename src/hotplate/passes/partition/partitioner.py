@@ -14,6 +14,7 @@ from hotplate.ir.sharding import WHOLE, Sharding, Tiling
 from hotplate.ir.types import TOKEN, ArrayType, TupleType, Type, leaves
 from hotplate.passes.collectives import look_up
 from hotplate.passes.context import PassContext
+from hotplate.passes.offloading.placement import ANNOTATION
 from hotplate.passes.partition.choice import Choice, reshaped
 from hotplate.passes.partition.local import LOCAL_FORMS, leaves_terms, unchanged
 from hotplate.passes.partition.reshard import Resharder, Shard
@@ -207,6 +208,10 @@ class Partitioner:
 
     def _custom_call(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
         """A host callback outside shard_map is called once, and everybody gets its results."""
+        if op.attrs["custom_call_target"] == ANNOTATION:  # Each device moves its own shard.
+            (x,) = operands
+            (moved,) = self.builder.emit_many(op.opcode, [x.op], [x.op.array], **op.attrs)
+            return [Shard(moved, x.sharding)]
         if "device" not in op.attrs:
             return self._by_rule(op, operands, wanted)
         b, attrs, types = self.builder, dict(op.attrs), leaves(op.type)

@@ -71,17 +71,24 @@ static void await_event(Event event) {
     }
 }
 
-static void *no_workspace(Context *context, int64_t bytes) {
-    (void)context, (void)bytes;
-    return NULL;
+typedef struct {
+    Context context;
+    void *workspace;
+} SideContext;
+
+// Plans put only kernels that move data on a side stream, so this is outside the device's limit.
+static void *take_workspace(Context *context, int64_t bytes) {
+    return ((SideContext *)context)->workspace = new_aligned_record(bytes);
 }
 
-// Only kernels that move data are launched here: they need no workspace, and leave the pool alone.
+// A launched kernel leaves the pool to the main stream.
 static void call_kernel(Kernel *kernel, void *const *args, const void *constants) {
     static const _Atomic int32_t never;
+    SideContext side = {{pool_serial, take_workspace, thread_scratch(), &never, 1}, NULL};
     uint64_t mode = flush_denormals();
-    kernel(args, constants, &(Context){pool_serial, no_workspace, thread_scratch(), &never, 1});
+    kernel(args, constants, &side.context);
     set_float_mode(mode);
+    free(side.workspace);
 }
 
 static void perform(const Work *work) {

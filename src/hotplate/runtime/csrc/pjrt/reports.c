@@ -50,19 +50,18 @@ typedef struct {
 
 static bool read_program(PyObject *result, void *query) {
     ProgramText *text = ((Query *)query)->handle;
-    const char *code;
-    size_t size;
-    int is_mlir;
-    if (!PyArg_ParseTuple(result, "y#p", &code, &size, &is_mlir)) return false;
-    if (text->code) memcpy(text->code, code, size < text->size ? size : text->size);
+    char *code;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(result, &code, &size)) return false;
+    if (text->code && (size_t)size <= text->size) memcpy(text->code, code, size);
     text->size = size;
-    text->format = is_mlir ? "mlir" : "hlo_with_config";
+    text->format = "mlir";
     text->format_size = strlen(text->format);
     return true;
 }
 
 static Error *optimized_program(Query *query) {
-    return ask(query, "optimized_program", read_program);
+    return ask(query, "source_program", read_program);
 }
 
 static bool read_costs(PyObject *result, void *record) {
