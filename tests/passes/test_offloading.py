@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.ad_checkpoint import checkpoint_name
-from jax.memory import Space
 
 from hotplate import runtime
 from hotplate.ir.types import DEVICE_MEMORY
@@ -46,7 +45,9 @@ def unrolled(policy, weights, x):
 
 
 def whole(policy, weights, x):
-    return jax.checkpoint(lambda w, x: functools.reduce(layer, w, x).sum(), policy=policy)(weights, x)
+    return jax.checkpoint(lambda w, x: functools.reduce(layer, w, x).sum(), policy=policy)(
+        weights, x
+    )
 
 
 def scanned(policy, weights, x, unroll=1):
@@ -96,7 +97,9 @@ def test_kernels_run_between_a_start_and_its_done(model):
     for sequence in (each for each in walk(executable.main) if type(each) is Sequence):
         thunks = sequence.thunks
         for i, start in enumerate(thunks):
-            if isinstance(start, AsyncStart) and (model is unrolled or sequence is not executable.main):
+            if isinstance(start, AsyncStart) and (
+                model is unrolled or sequence is not executable.main
+            ):
                 between = thunks[i : thunks.index(AsyncDone(start.event))]
                 hidden[start.stream].append(any(isinstance(each, Kernel) for each in between))
     for stream in hidden.values():
@@ -132,11 +135,11 @@ def test_each_device_offloads_its_own_shard():
 
 
 def to_host(x):
-    return jax.device_put(x, Space.Host)
+    return jax.device_put(x, jax.memory.Space.Host)
 
 
 def to_device(x):
-    return jax.device_put(x, Space.Device)
+    return jax.device_put(x, jax.memory.Space.Device)
 
 
 def accumulate_rows(x):

@@ -5,9 +5,7 @@ from __future__ import annotations
 import functools
 
 import jax
-from jax._src import distributed, xla_bridge
 from jax._src import distributed, stages, xla_bridge
-from jax._src.interpreters import mlir
 
 from hotplate.plugin import PLATFORM, lowering
 from hotplate.plugin.client import Client
@@ -23,7 +21,6 @@ def register(platforms: list[str]) -> None:
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, c_api=_core.pjrt_api(Client))
     lowering.register()
-    mlir._platforms_with_donation.append(PLATFORM)
     _print_our_hlo()
 
 
