@@ -195,6 +195,7 @@ const Entry CLIENT_ENTRIES[] = {
     {19, addressable_memories},
     {21, default_assignment},
     {95, topology},
+    {113, do_nothing},  // news of the other processes, whose fate is MPI's business
     // The topology's.
     {84, platform_name},
     {85, platform_version},
