@@ -69,6 +69,7 @@ CASES = {
     "gates": (lambda x: jnp.prod(jnp.stack(jnp.split(jnp.tanh(x), 4, 1)), 0), (32, 256)),
     "gather": (lambda x, i: (x[places(i, 50)], x[:, 0][places(i, 50)]), (50, 40), (123,)),
     "scatter": (lambda x, i: jax.ops.segment_sum(x, places(i, 60), 50), (900, 70), (900,)),
+    "shared scatter": (lambda x, i: x.at[places(i, 990)].max(x[::-1]), (1100, 70), (1100,)),
     "histogram": (lambda x: jnp.bincount(places(x, 9), length=9), (1000,)),
     "update": (lambda x, y: lax.dynamic_update_slice(x, 2 * y, (3, 5)), (40, 70), (9, 41)),
     "overlapping update": (lambda x: x.at[1:].set(2 * x[:-1]), (300,)),

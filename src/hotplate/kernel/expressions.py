@@ -49,6 +49,13 @@ class Slot:
         return f"${self.position}"
 
 
+class Threads(Slot):
+    """A power of two, no greater than `value`, that a back end picks to suit its threads."""
+
+    def __repr__(self) -> str:
+        return f"threads{self.value}"
+
+
 Number: TypeAlias = int | Slot
 
 

@@ -12,7 +12,7 @@ import struct
 from typing import Any
 
 from hotplate.ir.types import F32, F64, S64, DType
-from hotplate.kernel.expressions import Axis, Combiner, Expr, Number, Slot, value_of, walk
+from hotplate.kernel.expressions import Axis, Combiner, Expr, Number, Slot, Threads, value_of, walk
 from hotplate.kernel.form import Buffer, Loop, Nest, Stage, Statement, Store, buffers_of, flatten
 from hotplate.kernel.locality import UNROLLED_EXTENT
 
@@ -78,8 +78,11 @@ def _open_extents(nest: Nest, inner: list[list[Axis]], any_length: bool) -> None
             axis.extent = Slot(S64, extent)
             axis.multiple = next((m for m in MULTIPLES if extent % m == 0 and not any_length), 1)
 
-    nest.tasks = Slot(S64, nest.tasks) if nest.rows else 1
     outer = list(nest.rows)
+    if outer and isinstance(outer[0].extent, Threads):
+        nest.tasks = outer.pop().extent
+    else:
+        nest.tasks = Slot(S64, nest.tasks) if nest.rows else 1
     body = [stage for stage in flatten(nest.body) if isinstance(stage, Stage)]
     if outer and all(value_of(axis.extent) < MULTIPLES[-1] for s in body for axis in s.axes):
         open_last(outer.pop(), any_length=any_length and len(nest.rows) == 1)
@@ -169,7 +172,7 @@ class _Writer:
             return f"{self._show(item.arguments)}->{self._show(item.results)}"
         if isinstance(item, tuple):
             return f"({','.join(map(self._show, item))})"
-        if isinstance(item, Slot) and item.position < 0:
+        if type(item) is Slot and item.position < 0:
             item.position = len(self.slots)
             self.slots.append(item)
         if isinstance(item, Buffer):

@@ -110,7 +110,9 @@ class Materialiser:
         elif updated_operands(op):
             targets = [each[0] for each in _outputs_by_result(op, outputs) if each]
             if opcode == "scatter":
-                scatter(self.staging, op, targets)
+                alone = len(outputs) == len(targets) and not self.staging.statements
+                large = op.operands[-1].array.size >= self.policy.shared_scatter
+                scatter(self.staging, op, targets, shared=alone and large)
             elif targets:
                 update_slice(self.staging, op, targets[0])
             return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from hotplate.targets.base import Target
@@ -14,12 +15,18 @@ class Policy(NamedTuple):
     """The largest array that is not worth splitting over threads."""
     totals: bool
     """Whether a kernel may reduce across its rows, through chunks."""
+    shared_scatter: float
+    """The fewest updated elements for which threads share a scatter, each with its own targets."""
     loop_work: int
     """The most scalar operations in one step of a while loop that becomes a single kernel."""
 
 
-CPU_POLICY = Policy(row_elements=16384, serial_elements=4096, totals=True, loop_work=12000)
-GPU_POLICY = Policy(row_elements=4096, serial_elements=1, totals=False, loop_work=0)
+CPU_POLICY = Policy(
+    row_elements=16384, serial_elements=4096, totals=True, shared_scatter=2**16, loop_work=12000
+)
+GPU_POLICY = Policy(
+    row_elements=4096, serial_elements=1, totals=False, shared_scatter=math.inf, loop_work=0
+)
 
 
 def policy_for(target: Target) -> Policy:

@@ -53,6 +53,8 @@ def _widen_rows(nest: Nest, nodes: list[Expr]) -> None:
     """A kernel with one stage can run all of that stage's independent axes in parallel."""
     if len(nest.body) != 1 or nest.chunks is not None or isinstance(nest.body[0], Loop):
         return
+    if any(axis.ordered for axis in nest.rows):
+        return
     stage = nest.body[0]
     serial = mask_of(node.attr[0] for node in nodes if node.op == "scan")
     assert not any(isinstance(sink, Reduction) for sink in stage.sinks)

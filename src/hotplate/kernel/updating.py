@@ -7,14 +7,17 @@ from collections.abc import Sequence
 
 from hotplate.ir.attributes import IndexingDimensions
 from hotplate.ir.graph import Op
-from hotplate.ir.types import PRED, S32, Shape
-from hotplate.kernel.expressions import Combiner, Expr
+from hotplate.ir.types import PRED, S32, S64, Shape
+from hotplate.kernel.expressions import Combiner, Expr, Threads
 from hotplate.kernel.folding import under_window
 from hotplate.kernel.form import Sink, Stage, Store, Update
 from hotplate.kernel.indices import Index
 from hotplate.kernel.movement import where_present, window_origin
 from hotplate.kernel.reading import InMemory, Reader
 from hotplate.kernel.staging import Local, Staging, Visit
+
+MOST_OWNERS = 8
+SHORTEST_SHARED_WINDOW = 32
 
 
 def update_slice(staging: Staging, op: Op, target: InMemory) -> None:
@@ -34,7 +37,7 @@ def update_slice(staging: Staging, op: Op, target: InMemory) -> None:
     staging.visit(staging.row_shape(update.shape), sinks_of)
 
 
-def scatter(staging: Staging, op: Op, targets: Sequence[InMemory]) -> None:
+def scatter(staging: Staging, op: Op, targets: Sequence[InMemory], *, shared: bool) -> None:
     reader, count = staging.reader, len(targets)
     numbers: IndexingDimensions = op.attrs["indexing"]
     shape, updates = op.operands[0].shape, op.operands[count + 1 :]
@@ -58,6 +61,10 @@ def scatter(staging: Staging, op: Op, targets: Sequence[InMemory]) -> None:
     axes = [reader.arithmetic.axis(n, ordered=d in ordered) for d, n in enumerate(extents)]
     at = reader.point([reader.indexing.along(axis) for axis in axes])
     place, fits = window_origin(reader, op, count, tuple(window), at, at.coordinates)
+    first = numbers.index_map[0] if numbers.index_map else None
+    shared &= bool(ordered) and not batch and math.prod(window) >= SHORTEST_SHARED_WINDOW
+    if shared and first is not None and window[first] == 1:
+        fits = reader.arithmetic.all_of([fits, _owned(staging, place[first])])
     sink = Update(
         tuple(target.buffer for target in targets),
         reader.indexing.expression(targets[0].offset(place)),
@@ -67,6 +74,24 @@ def scatter(staging: Staging, op: Op, targets: Sequence[InMemory]) -> None:
     )
     order = (*batch, *(d for d in choosing if d not in batch), *numbers.window)
     staging.statements.append(Stage([axes[d] for d in order if extents[d] > 1], [sink]))
+
+
+def _owned(staging: Staging, index: Index) -> Expr:
+    """Whether an index belongs to this thread.
+
+    Every thread looks at every update and applies its own, so their order stays the program's.
+    """
+    arithmetic, count = staging.reader.arithmetic, Threads(S64, MOST_OWNERS)
+    owner = arithmetic.axis(MOST_OWNERS, ordered=True)
+    owner.extent = count
+    staging.rows.append(owner)
+    value = staging.reader.indexing.expression(index)
+    block = arithmetic.binary("shift-right-logical", value, arithmetic.constant(S64, 3))
+    last = arithmetic.binary(
+        "subtract", arithmetic.make("parameter", S64, (), count), arithmetic.constant(S64, 1)
+    )
+    own = arithmetic.binary("and", block, last)
+    return arithmetic.make("compare", PRED, (own, owner), ("EQ", False))
 
 
 def select_and_scatter(staging: Staging, op: Op, target: InMemory) -> None:

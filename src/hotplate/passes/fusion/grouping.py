@@ -78,8 +78,8 @@ class Grouping:
         self._demands: dict[Op, list[tuple[Group, Demand]]] = {op: [] for op in computation.ops}
         self._homes: dict[Op, Group] = {}
         self._results = set(computation.results)
-        self._repeatable = repeatable(computation)
         self._uses = Counter([x for op in computation.ops for x in op.operands])
+        self._repeatable = repeatable(computation, self._uses)
         self._next_effect: Group | None = None
 
     def run(self) -> Grouped:
@@ -171,7 +171,8 @@ class Grouping:
             return False  # Sharing its large operand saves more than sharing its small result.
         limit = math.gcd(demand.limit, self._limit_as_input(op))
         rows = math.gcd(group.rows, limit)
-        aligned = rows == group.rows and self._suits(rows, iteration_size(op), group)
+        streams = op.opcode in POINTWISE and list(demand.points.values()) == [size]
+        aligned = rows == group.rows and (streams or self._suits(rows, iteration_size(op), group))
         if not shared and self._can_inline(op, demand, aligned=aligned):
             self._add(op, group, demand._replace(depth=0) if aligned else demand)
             return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from hotplate.ir.graph import Computation, Op
 from hotplate.kernel.costs import COSTS
@@ -12,7 +13,8 @@ NEST_OPCODES = (POINTWISE - {"copy"}) | VIEWS | {
     "concatenate", "convolution", "cumulative", "dot", "dynamic-update-slice", "gather", "reduce",
     "reduce-window", "scatter", "select-and-scatter",
 }  # fmt: skip
-MOST_REPEATED_OPERATIONS = 6
+MOST_STEPS = 6
+MOST_STEPS_FROM_ARRAY = 4
 
 
 def fits_in_nest(op: Op) -> bool:
@@ -43,31 +45,33 @@ def iteration_size(op: Op) -> int:
     return math.prod(shape_of(op))
 
 
-def repeatable(computation: Computation) -> set[Op]:
+def repeatable(computation: Computation, uses: Counter[Op]) -> set[Op]:
     """The operations that are better computed again by each reader than stored.
 
-    Those are views, widening conversions, and a few cheap steps from scalars, iotas and broadcasts.
+    Those are views, and a few cheap steps from scalars, iotas and broadcasts. One full array may
+    take part, if it is no wider than the result: reading that costs what reading the result would.
     """
     found: set[Op] = set()
-    steps: dict[Op, int] = {}  # for values that are made from something much smaller
+    steps: dict[Op, int] = {}
+    source: dict[Op, Op | None] = {}  # the one full array, for each value in `steps`
     for op in computation.ops:
-        opcode = op.opcode
         if is_view(op):
             found.add(op)
-            if opcode in ("broadcast", "iota") or op.array.size == 1:
-                steps[op] = 0
-            elif opcode != "concatenate" and op.operands[0] in steps:
-                steps[op] = steps[op.operands[0]]
-        elif is_cheap(op):
-            count = 1 + sum([steps.get(x, MOST_REPEATED_OPERATIONS) for x in op.operands])
-            source = op.operands[0]
-            if count <= MOST_REPEATED_OPERATIONS:
-                steps[op] = count
+            if op.opcode in ("broadcast", "iota"):
+                steps[op], source[op] = 0, None
+            elif op.opcode != "concatenate" and op.operands[0] in steps:
+                steps[op], source[op] = steps[op.operands[0]], source[op.operands[0]]
+        # A shared product is rounded once for all: one reader must not fuse it into a sum.
+        elif is_cheap(op) and not (op.opcode == "multiply" and uses[op] > 1 and op.dtype.is_float):
+            count = 1 + sum([steps.get(x, 0) for x in op.operands])
+            arrays = {source.get(x, x) for x in op.operands if x.shape} - {None}
+            array = arrays.pop() if arrays else None
+            most = MOST_STEPS if array is None else MOST_STEPS_FROM_ARRAY
+            if (
+                not arrays
+                and count <= most
+                and (array is None or array.dtype.bits <= op.dtype.bits)
+            ):
                 found.add(op)
-            elif not op.shape:
-                steps[op] = 0
-            elif opcode == "convert" and source.dtype.bits < op.dtype.bits:
-                found.add(op)
-        elif getattr(op.type, "shape", None) == ():
-            steps[op] = 0
+                steps[op], source[op] = count, array
     return found

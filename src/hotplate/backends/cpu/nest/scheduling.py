@@ -212,7 +212,7 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
         return tiled
     within = {body: body.best_within() for body in bodies}
     best, across = sum(within[body][0] for body in main), None
-    if value_of(nest.local_bytes) <= LANE_LOCAL_BYTES:
+    if value_of(nest.local_bytes) <= LANE_LOCAL_BYTES and not any(a.ordered for a in nest.rows):
         for position in reversed(range(len(nest.rows))):
             cost = sum(body.cost(nest.rows[position], across=True) for body in main)
             if cost < best or (across is None and not any(body.stage.axes for body in main)):

@@ -10,7 +10,7 @@ from hotplate.backends.cpu import elementwise
 from hotplate.backends.cpu.llvm import Builder, KernelBuilder, Pointer, Value, Variable
 from hotplate.backends.cpu.nest.memory import Address, Memory
 from hotplate.ir.types import PRED, S32, S64, U32, U64
-from hotplate.kernel.expressions import Axis, Combiner, Expr, Number, Slot, walk
+from hotplate.kernel.expressions import Axis, Combiner, Expr, Number, Slot, Threads, walk
 from hotplate.kernel.form import Buffer
 
 _OWN_ARGUMENTS = frozenset({"affine", "fold", "load", "modulo", "quotient"})
@@ -74,6 +74,12 @@ class Values:
         self._frame(node).known[node] = (value,)
 
     def number(self, number: Number) -> Value:
+        if isinstance(number, Threads):
+            with self.b.at(0):
+                threads, count = self.b.threads(), self.b.const(1)
+                for power in range(1, number.value.bit_length()):
+                    count = self.b.select(threads >= 1 << power, 1 << power, count)
+            return count
         if isinstance(number, Slot):
             return self.b.slot(8 * number.position, number.dtype)
         return self.b.const(number)
