@@ -593,7 +593,7 @@ def loop(s, b):
     start, stride, trips = (
         s.integer(-1, 2),
         s.choice((1, 1, 1, 2)),
-        s.choice((0, 1, 2, 3, 3, 4, 5, 7)),
+        s.choice((0, 1, 2, 3, 5, 8, 9, 9, 11)),
     )
     limit = b.constant(start + stride * trips, t.S32)
     if s.chance(0.3):

@@ -143,9 +143,11 @@ def _tamed(array: Array) -> Array:
     """Values on which a deep network stays finite, so that checking it means something.
 
     A vector may hold variances, so it is positive. A matrix may be one of many layers' weights, so
-    it is scaled by the root of the number of its rows.
+    it is scaled by the root of the number of its rows. An integer may index a small table.
     """
     dtype = from_numpy(array.dtype)
+    if dtype.is_integer and dtype.bits >= 8:
+        return np.asarray(array % 3)
     if not dtype.is_float or dtype.bits < 16 or not array.size:
         return array
     if array.ndim < 2:

@@ -1,9 +1,14 @@
-"""Runs a piece of machine code on every thread of the host's pool."""
+"""What is done to every core of the host at once."""
 
 from __future__ import annotations
 
 from hotplate.runtime import _core
 from hotplate.runtime.device import Device
+
+
+def evict_code() -> None:
+    """Removes every loaded kernel from every level of cache."""
+    _core.evict_code()
 
 
 class OnEveryThread:

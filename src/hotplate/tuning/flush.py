@@ -8,10 +8,11 @@ from pathlib import Path
 
 from hotplate.plan.executable import Allocation, Buffer, Copy, Executable, Sequence
 from hotplate.runtime import Device, Loaded, load
-from hotplate.runtime.everywhere import OnEveryThread
+from hotplate.runtime.everywhere import OnEveryThread, evict_code
 from hotplate.targets.cpu import host_target
 
 MIB = 2**20
+NO_OP_BYTES = MIB // 4
 MAX_DATA_CACHE_BYTES = 256 * MIB
 
 # A no-op, and a return.
@@ -25,36 +26,37 @@ _INSTRUCTIONS = {
 def icache_flusher(device: Device) -> Callable[[], object]:
     """A function that empties a device's instruction caches.
 
-    No CPU lets a program invalidate all of them, so each thread runs through no-ops instead. They
-    are several times the size of its level 2 cache, and displace what was there, in the level 1
-    instruction cache and in the cache of decoded instructions.
+    On a CPU, each thread of the pool runs through enough no-ops to displace everything in its level
+    1 instruction cache and in its cache of decoded instructions. The outer levels hold data too,
+    which should stay, so there the kernels' own lines are flushed.
     """
     if not device.is_host:
         from hotplate.tuning.gpu_flush import load_flush
 
         return functools.partial(load_flush(device).run, [])
     no_op, return_ = _INSTRUCTIONS[host_target().architecture]
-    size = min(max(3 * _host_cache_bytes().get(2, 0), 4 * MIB), 32 * MIB)
-    return OnEveryThread(device, no_op * (size // len(no_op)) + return_)
+    run_no_ops = OnEveryThread(device, no_op * (NO_OP_BYTES // len(no_op)) + return_)
+
+    def flush() -> int:
+        evict_code()
+        return run_no_ops()
+
+    return flush
 
 
 @functools.cache
-def _host_cache_bytes() -> dict[int, int]:
-    """The size of each level of cache, where Linux tells."""
-    sizes = {}
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        try:
-            level, size = ((folder / name).read_text().strip() for name in ("level", "size"))
-            sizes[int(level)] = int(size.removesuffix("K")) * 1024
-        except (OSError, ValueError):
-            continue
-    return sizes
+def _host_cache_bytes() -> int:
+    try:
+        files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        return max(int(file.read_text().strip().removesuffix("K")) for file in files) * 1024
+    except (OSError, ValueError):
+        return 64 * MIB
 
 
 def data_cache_bytes(device: Device) -> int:
     """The size of a device's largest cache."""
     if device.is_host:
-        return min(max(_host_cache_bytes().values(), default=64 * MIB), MAX_DATA_CACHE_BYTES)
+        return min(_host_cache_bytes(), MAX_DATA_CACHE_BYTES)
     from hotplate.runtime.cards import present_cards
 
     return present_cards(device.driver)[device.ordinal].l2_bytes

@@ -1,11 +1,10 @@
 // The host as a device. A side stream is a thread with a queue, and counts the work that it has
 // finished; an event is a stream and a count to reach.
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "core/code.h"
 #include "core/device.h"
 #include "core/floats.h"
 #include "core/pages.h"
@@ -49,11 +48,6 @@ struct Work {
         Event event;
     };
 };
-
-typedef struct {
-    void *start;
-    size_t bytes;
-} Code;
 
 // A fork leaves a stream without its thread, so in the child it runs inline like the main one.
 static bool is_inline(const Stream *stream) {
@@ -205,26 +199,15 @@ static void destroy_event(void *self, Event *event) {
 
 static Error *load_code(void *self, const void *image, size_t bytes, void **code) {
     (void)self;
-    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) {
-        return error_new(RESOURCE_EXHAUSTED, "Cannot map code: %s.", strerror(errno));
-    }
-    memcpy(start, image, bytes);
-    if (mprotect(start, bytes, PROT_READ | PROT_EXEC)) {
-        Error *error =
-            error_new(FAILED_PRECONDITION, "Cannot make code executable: %s.", strerror(errno));
-        munmap(start, bytes);
-        return error;
-    }
-    __builtin___clear_cache(start, start + bytes);
-    *code = copy_record(&(Code){start, bytes}, sizeof(Code));
+    Code *loaded = NULL;
+    TRY(code_load(image, bytes, &loaded));
+    *code = loaded;
     return NULL;
 }
 
 static void unload_code(void *self, void *code) {
     (void)self;
-    munmap(((Code *)code)->start, ((Code *)code)->bytes);
-    free(code);
+    code_unload(code);
 }
 
 static Error *find_kernel(void *self, void *loaded, const char *name, size_t offset,
@@ -232,7 +215,7 @@ static Error *find_kernel(void *self, void *loaded, const char *name, size_t off
     (void)self, (void)name;
     const Code *code = loaded;
     if (offset >= code->bytes) return error_new(INVALID_ARGUMENT, "A kernel is outside its image.");
-    *function = (char *)code->start + offset;
+    *function = code->start + offset;
     return NULL;
 }
 

@@ -1,6 +1,7 @@
 // Devices, arrays and code as Python sees them: capsules.
 #include "python/bridge.h"
 
+#include "core/code.h"
 #include "core/pool.h"
 #include "core/system.h"
 
@@ -180,6 +181,12 @@ static PyObject *visit_threads(PyObject *self, PyObject *args) {
     return PyLong_FromLong(reached);
 }
 
+static PyObject *evict_code(PyObject *self, PyObject *unused) {
+    (void)self, (void)unused;
+    code_evict_all();
+    Py_RETURN_NONE;
+}
+
 PyMethodDef DEVICE_FUNCTIONS[] = {
     {"open_device", (PyCFunction)(void (*)(void))open_device, METH_VARARGS | METH_KEYWORDS, NULL},
     {"memory_stats", memory_stats, METH_VARARGS, NULL},
@@ -190,5 +197,6 @@ PyMethodDef DEVICE_FUNCTIONS[] = {
     {"load_code", load_code, METH_VARARGS, NULL},
     {"find_kernel", find_kernel, METH_VARARGS, NULL},
     {"visit_threads", visit_threads, METH_VARARGS, NULL},
+    {"evict_code", evict_code, METH_NOARGS, NULL},
     {0},
 };
