@@ -71,8 +71,9 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
         "operand_layouts?",
     ),
     # aliases: (result, operand) pairs, updated in place. rows: see `kernel/locality.py`.
+    # repeats: about how many steps the loops around it take.
     # An `asynchronous` fusion runs on a side stream, and is read by a `copy-done`.
-    "fusion": ("kind", "calls", "aliases?", "rows?", "asynchronous?"),
+    "fusion": ("kind", "calls", "aliases?", "rows?", "repeats?", "asynchronous?"),
     "opt-barrier": (),
     "while": ("condition", "body", "trip_count?"),
     # Tokens, streams and devices.

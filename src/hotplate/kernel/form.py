@@ -147,6 +147,8 @@ class Nest:
     """Whether a row's locals are too large for any cache."""
     wide: bool = False
     """Whether an offset may need more than 32 bits."""
+    repeats: int = 1
+    """About how often one run of the program calls it. Only schedules may depend on this."""
     text: str = ""
 
     def statements(self) -> Iterator[Statement]:

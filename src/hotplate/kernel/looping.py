@@ -17,7 +17,7 @@ from hotplate.kernel.reading import InMemory, Point
 from hotplate.kernel.staging import Local, Visit
 from hotplate.kernel.updating import update_slice
 
-UNROLLED_EXTENT = 7
+UNROLLED_EXTENT = 4
 """Anything longer fills a vector well enough."""
 MOST_UNROLLED = 64
 

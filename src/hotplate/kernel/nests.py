@@ -87,7 +87,7 @@ def _lower(structure: _Fusion, policy: Policy, strict: bool) -> KernelCall:
         chunked = materialiser.chunks, materialiser.opening, materialiser.closing
         nest = Nest(staging.rows, staging.take(), *chunked)
     nodes = tidy(nest)
-    nest.tasks = _tasks(nest, computation)
+    nest.tasks, nest.repeats = _tasks(nest, computation), fusion.attrs.get("repeats", 1)
     reusable = () if fusion.attrs.get("aliases") else _reusable(nest, nodes, len(fusion.operands))
     return KernelCall(nest, generalise(nest, nodes), reusable, _flops(computation))
 

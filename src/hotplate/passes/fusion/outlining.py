@@ -13,7 +13,7 @@ from hotplate.passes.fusion.grouping import Grouped
 from hotplate.passes.fusion.groups import Group
 
 
-def outline(computation: Computation, grouped: Grouped) -> Computation:
+def outline(computation: Computation, grouped: Grouped, repeats: int) -> Computation:
     positions = {op: position for position, op in enumerate(computation.ops)}
     elements: dict[Op, list[Op]] = defaultdict(list)
     for op in computation.ops:
@@ -35,7 +35,7 @@ def outline(computation: Computation, grouped: Grouped) -> Computation:
             owned = [
                 op for op in members if op in stored and grouped.homes.get(_definition(op)) is group
             ]
-            _fusion(builder, group, members, owned, values)
+            _fusion(builder, group, members, owned, values, repeats)
         elif members[0].opcode != "parameter":
             for op in members:
                 opcode = "bitcast" if op.opcode == "reshape" else op.opcode
@@ -49,7 +49,12 @@ def _definition(op: Op) -> Op:
 
 
 def _fusion(
-    builder: Builder, group: Group, members: list[Op], owned: list[Op], values: dict[Op, Op]
+    builder: Builder,
+    group: Group,
+    members: list[Op],
+    owned: list[Op],
+    values: dict[Op, Op],
+    repeats: int,
 ) -> None:
     inner = Builder()
     inside: dict[Op, Op] = {}
@@ -86,6 +91,8 @@ def _fusion(
 
     located = [op for op in members if op.location is not None]
     builder.location = max(located, key=work_of).location if located else None
-    attrs = {"aliases": tuple(aliases)} if aliases else {}
+    attrs: dict[str, object] = {"aliases": tuple(aliases)} if aliases else {}
+    if repeats > 1:
+        attrs["repeats"] = repeats
     calls = inner.build("fused", results)
     values.update(zip(owned, builder.fusion("nest", calls, operands, rows=group.rows, **attrs)))

@@ -36,6 +36,8 @@ WHOLE_POINTS = 1024
 """Loops with no more points than this are not split between threads."""
 LANE_LOCAL_BYTES = 8192
 LIGHT_BODY = 24
+HEAVY_BODY = 400
+SHORT_RUNNING = 4000
 LONG_RUNNING = 4_000_000
 TRIVIAL_WORK = 128
 
@@ -105,9 +107,9 @@ def is_transposed(node: Expr, along: Axis, across: Axis) -> bool:
 class _Body:
     """What one stage computes, and what that costs with each choice of vector."""
 
-    def __init__(self, stage: Stage, rows: Sequence[Axis], target: CpuTarget) -> None:
+    def __init__(self, stage: Stage, rows: Sequence[Axis], repeats: int, target: CpuTarget) -> None:
         self.stage = stage
-        self.target = target
+        self.repeats = repeats
         self.nodes = walk(stage.expressions())
         self.axes = [*rows, *stage.axes]
         self.folded = [axis for node in self.nodes if node.op == "fold" for axis in node.attr[0]]
@@ -116,24 +118,27 @@ class _Body:
         self.points = math.prod([value_of(axis.extent) for axis in self.axes])
         self.weight = sum([COSTS.get(node.op, 1) for node in self.nodes if node.axes])
         self.loads = [node for node in self.nodes if node.op == "load"]
-        computed = [x.dtype.itemsize for x in self.nodes if x.axes and not _is_index(x)]
-        stored = [b.dtype.itemsize for sink in stage.sinks for b in buffers_of(sink)]
-        self.register_lanes = target.vector_bytes // max(computed + stored)
+        sizes = [x.dtype.itemsize for x in self.nodes if x.axes and not _is_index(x)]
+        sizes += [b.dtype.itemsize for sink in stage.sinks for b in buffers_of(sink)]
+        widest = max(sizes)
+        if widest == 8 and 8 * sizes.count(8) < self.weight:  # A few wide steps take two registers.
+            widest = 4
+        self.register_lanes = target.vector_bytes // widest
 
     def cost(self, vector: Axis | None, *, across: bool = False) -> float:
         """Cycles, roughly."""
-        repeats = math.prod([value_of(axis.extent) for axis in self.folded])
+        steps_inside = math.prod([value_of(axis.extent) for axis in self.folded])
         if vector is None:
-            return self.points * repeats * (self.weight + len(self.stage.sinks))
+            return self.points * steps_inside * (self.weight + len(self.stage.sinks))
         extent, lanes = value_of(vector.extent), self.register_lanes
         used = min(extent, lanes)
-        cost = self.weight * repeats
+        cost = self.weight * steps_inside
         fields = {x for record in loaded_records(self.loads, vector) for x in record}
         for load in self.loads:
             access = (
                 3 if load in fields else self._access(load.attr, load.args[0], vector, across, used)
             )
-            cost += access * (repeats if load.axes & mask_of(self.folded) else 1)
+            cost += access * (steps_inside if load.axes & mask_of(self.folded) else 1)
         stored = [x for record in stored_records(self.stage.sinks, vector) for x in record]
         for sink in self.stage.sinks:
             buffer = buffers_of(sink)[0]
@@ -163,13 +168,16 @@ class _Body:
     def lanes(self, vector: Axis) -> int:
         """Several registers at once give independent chains, which hide latency."""
         chained = self.reductions or self.folded or self.scanned not in (None, vector)
-        work = self.points * self.weight * (9 if self.folded else 1)
-        if self.scanned is vector or work < TRIVIAL_WORK * self.register_lanes:
+        work = self.points * self.weight * (9 if self.folded else 1) * self.repeats
+        if work < SHORT_RUNNING:
             registers = 1
-        elif chained and self.weight <= LIGHT_BODY:
-            registers = 4
+        elif self.weight <= LIGHT_BODY:
+            registers = 4 if chained and self.scanned is not vector else 1
+        elif self.weight <= HEAVY_BODY:  # Compile time grows with the registers, so it must pay.
+            long_chain = self.weight > 4 * LIGHT_BODY and work >= 25 * LONG_RUNNING
+            registers = 4 if long_chain else 2 if work >= LONG_RUNNING else 1
         else:
-            registers = 2 if work >= LONG_RUNNING and LIGHT_BODY < self.weight < 400 else 1
+            registers = 1
         lanes, extent = self.register_lanes * registers, value_of(vector.extent)
         while lanes > self.register_lanes and (vector.multiple % lanes and extent < 8 * lanes):
             lanes //= 2
@@ -203,7 +211,7 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
     nest: Nest = call.kernel
     in_body = {each for each in flatten(nest.body) if isinstance(each, Stage)}
     bodies = [
-        _Body(each, nest.rows if each in in_body else (), target)
+        _Body(each, nest.rows if each in in_body else (), nest.repeats, target)
         for each in nest.statements()
         if isinstance(each, Stage)
     ]
@@ -229,7 +237,13 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
     )
     loops = any(isinstance(each, Loop) for each in nest.body)
     static = all(isinstance(axis.extent, int) for body in bodies for axis in body.axes)
-    trivial = static and not loops and call.flops <= TRIVIAL_WORK and rows.lanes <= 4
+    trivial = (
+        static
+        and not loops
+        and nest.repeats == 1
+        and call.flops <= TRIVIAL_WORK
+        and rows.lanes <= 4
+    )
     return Schedule(rows, _split(nest, rows, main), stages, level=0 if trivial else 1)
 
 
