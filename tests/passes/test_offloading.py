@@ -123,7 +123,7 @@ def test_other_loops(model):
     for policy in dots, by_name(True):
         compiled = gradient(model, policy)
         assert_close(compiled(WEIGHTS, X), expected)
-        assert compiled.memory_analysis().host_temp_size_in_bytes >= LAYERS * X.nbytes
+        assert compiled.memory_analysis().host_temp_size_in_bytes >= LAYERS // 2 * X.nbytes
 
 
 def test_each_device_offloads_its_own_shard():

@@ -64,7 +64,7 @@ def analyse(computation: Computation, arguments: Sequence[object] | None = None)
             values[op] = (Value(op.array, op),)
             constants.append(values[op][0])
         elif opcode == "copy-done":  # The copy uses both of its buffers until now.
-            start = steps[op.operands[0]]
+            start = steps[values[op.operands[0]][0].op]
             values[op] = start.writes
             sources = [v for i, v in enumerate(start.reads) if i not in start.updates.values()]
             steps[op] = Step(op, (*sources, *start.writes), (), {})

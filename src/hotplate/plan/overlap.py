@@ -13,16 +13,18 @@ from hotplate.ir.graph import Op
 from hotplate.ir.types import DEVICE_MEMORY
 from hotplate.plan.dataflow import Step, Value
 
+INDEX_BYTES = 8
 COVER = 8
 """A copy is hidden by steps that touch this many times its bytes."""
 
 
 def overlap_transfers(order: list[Step]) -> list[Step]:
-    dones = {step.op.operands[0]: step for step in order if step.op.opcode == "copy-done"}
+    dones = {step.reads[-1].op: step for step in order if step.op.opcode == "copy-done"}
     if not dones:
         return order
     starts = [step for step in order if step.op in dones]
     others = [step for step in order if step.op not in dones and step.op.opcode != "copy-done"]
+    others = _indices_first(others, starts)
 
     # Position i is just before others[i].
     ready: dict[Value, int] = {}
@@ -61,6 +63,21 @@ def overlap_transfers(order: list[Step]) -> list[Step]:
     for steps, other in zip(before, others):
         steps.append(other)
     return [step for steps in before for step in steps]
+
+
+def _indices_first(steps: list[Step], starts: list[Step]) -> list[Step]:
+    """A loop would step its counter last, but the next slice cannot be fetched without it."""
+    wanted = {value for start in starts for value in start.reads}
+
+    def is_index(step: Step) -> bool:
+        return (
+            step.op.opcode == "fusion"
+            and not wanted.isdisjoint(step.writes)
+            and all(value.size <= INDEX_BYTES for value in (*step.reads, *step.writes))
+            and all(value.op.opcode in ("parameter", "constant") for value in step.reads)
+        )
+
+    return sorted(steps, key=lambda step: not is_index(step))
 
 
 def _bytes_touched(step: Step) -> int:

@@ -236,7 +236,7 @@ class Scope:
 
     def _copy_done(self, step: Step) -> None:
         self._arguments(step, None)
-        self.thunks.append(AsyncDone(self.timeline.events[step.op.operands[0]]))
+        self.thunks.append(AsyncDone(self.timeline.events[step.reads[-1].op]))
 
     def _after_all(self, step: Step) -> None:
         self._arguments(step, None)

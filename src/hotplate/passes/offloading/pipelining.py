@@ -7,13 +7,13 @@ iteration late: the last after the loop, and before the first a stand-in that it
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Op
 from hotplate.ir.opcodes import ELEMENTWISE
 from hotplate.ir.rewriting import inline, remove_dead_code
-from hotplate.passes.offloading.transfers import finish
+from hotplate.passes.offloading.transfers import finish, fusion_of
 
 
 def pipeline_transfers(b: Builder, loop: Op) -> Sequence[Op] | None:
@@ -24,8 +24,8 @@ def pipeline_transfers(b: Builder, loop: Op) -> Sequence[Op] | None:
     state = list(loop.operands)
     for done in reads:
         state += _evaluate(b, body, [done], loop.operands)
-    for done in writes:
-        _, update, *starts = done.operands[0].operands
+    for start in writes.values():
+        update, *starts = _postponed(start)
         state += [b.full_like(update, 0), *_evaluate(b, body, starts, loop.operands)]
 
     test = Builder()
@@ -37,19 +37,33 @@ def pipeline_transfers(b: Builder, loop: Op) -> Sequence[Op] | None:
     }
     results = b.emit_many("while", state, [x.array for x in state], **attrs)
     carried = iter(results[len(loop.operands) + len(reads) :])
-    for done in writes:
-        start, position = done.operands[0], body.results.index(done)
-        operands = [results[position], *(next(carried) for _ in start.operands[1:])]
-        results[position] = finish(b, b.insert(start.with_operands(operands)))
+    for done, start in writes.items():
+        position = body.results.index(done)
+        results[position] = _write_late(b, start, results[position], carried)
     return results[: len(loop.operands)]
 
 
-def _movable_transfers(loop: Op) -> tuple[list[Op], list[Op]]:
-    """The `copy-done` of each slice that may be read early, and of each that may be written late."""
+def _postponed(write: Op) -> list[Op]:
+    """What the state must carry for a write to happen later."""
+    _, update, *starts = write.operands
+    return [update, *(start for start in starts if start.opcode != "constant")]
+
+
+def _write_late(b: Builder, write: Op, array: Op, carried: Iterator[Op]) -> Op:
+    update = next(carried)
+    starts = [
+        b.insert(start.with_operands(())) if start.opcode == "constant" else next(carried)
+        for start in write.operands[2:]
+    ]
+    return finish(b, b.insert(write.with_operands([array, update, *starts])))
+
+
+def _movable_transfers(loop: Op) -> tuple[list[Op], dict[Op, Op]]:
+    """The waits for slices that may be read early; those that may be late, with their fusions."""
     body: Computation = loop.attrs["body"]
-    dones = [op for op in body.ops if op.opcode == "copy-done" and op.operands[0].opcode == "fusion"]
+    dones = {op: start for op in body.ops if (start := fusion_of(op))}
     if not dones:
-        return [], []
+        return [], {}
     invariant = {p for p, result in zip(body.parameters, body.results) if p is result}
     indices: set[Op] = set()  # Scalars that are cheap to find again from the state.
     for op in body.ops:
@@ -60,7 +74,7 @@ def _movable_transfers(loop: Op) -> tuple[list[Op], list[Op]]:
     tested = condition.users()
 
     def may_be_late(done: Op) -> bool:
-        array, update, *starts = done.operands[0].operands
+        array, update, *starts = dones[done].operands
         if array.opcode != "parameter" or (loop.attrs.get("trip_count") or 0) < 1:
             return False
         position = array.attrs["number"]
@@ -76,11 +90,11 @@ def _movable_transfers(loop: Op) -> tuple[list[Op], list[Op]]:
             and not tested[condition.parameters[position]]
         )
 
-    reads, writes = [], []
-    for done in dones:
-        start = done.operands[0]
+    reads, writes = [], {}
+    for done, start in dones.items():
         if "aliases" in start.attrs:
-            writes += [done] if may_be_late(done) else []
+            if may_be_late(done):
+                writes[done] = start
         elif start.operands[0] in invariant and indices.issuperset(start.operands[1:]):
             reads.append(done)
     return reads, writes
@@ -97,19 +111,17 @@ def _evaluate(b: Builder, body: Computation, values: Sequence[Op], state: Sequen
 
 
 def _shifted_body(
-    body: Computation, state: Sequence[Op], reads: list[Op], writes: list[Op]
+    body: Computation, state: Sequence[Op], reads: list[Op], writes: dict[Op, Op]
 ) -> Computation:
     b = Builder()
     parameters = iter([b.parameter(x.array) for x in state])
     values = {op: next(parameters) for op in (*body.parameters, *reads)}
-    for done in writes:
-        start = done.operands[0]
-        operands = [values[start.operands[0]], *(next(parameters) for _ in start.operands[1:])]
-        values[done] = finish(b, b.insert(start.with_operands(operands)))
+    for done, start in writes.items():
+        values[done] = _write_late(b, start, values[start.operands[0]], parameters)
     for op in body.ops:
         if op not in values:
             values[op] = b.insert(op.with_operands([values[x] for x in op.operands]))
     results = [values[x] for x in body.results]
     fetched = _evaluate(b, body, reads, results)
-    postponed = [values[x] for done in writes for x in done.operands[0].operands[1:]]
+    postponed = [values[x] for start in writes.values() for x in _postponed(start)]
     return remove_dead_code(b.build(body.name, [*results, *fetched, *postponed]))

@@ -10,15 +10,14 @@ from typing import Any
 
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Op
-from hotplate.ir.types import DEVICE_MEMORY, U32, ArrayType, Shape, TupleType
+from hotplate.ir.types import DEVICE_MEMORY, ArrayType, Shape, TupleType
 
 
 def copy_to(b: Builder, x: Op, space: int) -> Op:
     type_ = x.array._replace(space=space)
     if not type_.nbytes:
         return x if x.opcode != "constant" else b.emit("constant", (), type_, **x.attrs)
-    start = b.emit("copy-start", (x,), TupleType((type_, x.array, ArrayType(U32, ()))))
-    return b.emit("copy-done", (start,), type_)
+    return b.emit("copy-done", (b.emit("copy-start", (x,), type_),), type_)
 
 
 def fill(b: Builder, scalar: Op, shape: Shape, space: int) -> Op:
@@ -47,9 +46,16 @@ def write_slice(b: Builder, array: Op, update: Op, starts: Sequence[Op]) -> Op:
     return finish(b, _kernel(b, body, operands, space, asynchronous=True, aliases=((0, 0),)))
 
 
-def finish(b: Builder, start: Op) -> Op:
-    assert isinstance(start.type, TupleType)
-    return b.emit("copy-done", (start,), start.type.elements[0])
+def finish(b: Builder, fusion: Op) -> Op:
+    started = b.element(fusion, 0)
+    return b.emit("copy-done", (started,), started.type)
+
+
+def fusion_of(op: Op) -> Op | None:
+    """The asynchronous fusion that an operation waits for, if it does."""
+    if op.opcode == "copy-done" and op.operands[0].opcode == "get-tuple-element":
+        return op.operands[0].operands[0]
+    return None
 
 
 def _kernel(
