@@ -50,7 +50,7 @@ def timed(monkeypatch):
         order.extend(each for each in executables if all(each is not seen for seen in order))
         return [0.5 ** [id(seen) for seen in order].index(id(each)) for each in executables]
 
-    monkeypatch.setattr(search, "_medians", medians)
+    monkeypatch.setattr(search, "medians", medians)
     monkeypatch.setattr(search, "session", search.Session())
     return order
 
@@ -113,7 +113,7 @@ def test_a_gain_within_noise_keeps_the_default(monkeypatch):
     def medians(trials, executables, flush, seconds):
         return [1 - 0.01 * i for i in range(len(executables))]
 
-    monkeypatch.setattr(search, "_medians", medians)
+    monkeypatch.setattr(search, "medians", medians)
     fusion, call = only_fusion(PROGRAMS["product"])
     backend = CpuBackend(HOST, strict=False)
     trials = Trials(fusion, call, backend, runtime.default_devices()[0], {})

@@ -101,13 +101,13 @@ def search(fusion: Op, trials: Trials, candidates: Sequence[Hashable], deadline:
     default = candidates[0]
     built = {default: trials.build(default)}
     reference = trials.results(built[default])
-    warm = {default: _medians(trials, [built[default]], (), _SCREENING_SECONDS)[0]}
+    warm = {default: medians(trials, [built[default]], (), _SCREENING_SECONDS)[0]}
     rejected = {}
     for candidate in candidates[1:]:
         try:
             built[candidate] = trials.build(candidate)
             trials.check(built[candidate], reference)
-            (warm[candidate],) = _medians(trials, [built[candidate]], (), _SCREENING_SECONDS)
+            (warm[candidate],) = medians(trials, [built[candidate]], (), _SCREENING_SECONDS)
         except (Rejected, CompileError) as error:
             rejected[candidate] = str(error)
         if time.monotonic() > deadline:
@@ -116,8 +116,8 @@ def search(fusion: Op, trials: Trials, candidates: Sequence[Hashable], deadline:
     ranked = sorted(warm, key=warm.__getitem__)
     finalists = [default, *[each for each in ranked[:FINALISTS] if each != default]]
     executables = [built[each] for each in finalists]
-    cold = _medians(trials, executables, _flushes(trials.device), _FINAL_SECONDS)
-    again = _medians(trials, executables, (), _FINAL_SECONDS / 3)
+    cold = medians(trials, executables, _flushes(trials.device), _FINAL_SECONDS)
+    again = medians(trials, executables, (), _FINAL_SECONDS / 3)
     # A kernel whose operands were just written runs warm, so a winner may not lose there either.
     better = [
         i for i in range(len(cold)) if cold[i] * LEAST_GAIN < cold[0] and again[i] <= again[0]
@@ -134,9 +134,10 @@ def _flushes(device: runtime.Device) -> Collection[str]:
     return FLUSHES
 
 
-def _medians(
+def medians(
     trials: Trials, executables: Sequence[Executable], flush: Collection[str], seconds: float
 ) -> list[float]:
+    """The seconds in each candidate's kernels, timed in turn."""
     subjects = [
         executable_runs(each, trials.arguments(each), trials.device, flush, kernels_only=True)
         for each in executables

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from hotplate import runtime
-from hotplate.ir.types import U8, ArrayType, leaves
+from hotplate.ir.types import U8, ArrayType, from_numpy, leaves
 from hotplate.ir.values import differences, random_arrays
 from hotplate.plan import executable as plan
 
@@ -45,7 +45,7 @@ class Trials:
         self.types = [ArrayType(type_.dtype, (type_.size,)) for type_ in types]
         self.buffers = [_guarded(type_.nbytes) for type_ in self.types]
         for buffer, values in zip(self.buffers, random_arrays(self.types[: self.operands])):
-            _inside(buffer)[:] = values.view(np.uint8)
+            _inside(buffer)[:] = _coarse(values).view(np.uint8)
         self.reads = list(range(self.operands))
         for result, operand in fusion.attrs.get("aliases", ()):
             self.reads[operand] = self.operands + result
@@ -107,6 +107,13 @@ class Trials:
             objects[: len(kernels)], objects[len(kernels) :]
         )
         return plan.Code(images, tuple(plan.Entry(*entry) for entry in entries), imports)
+
+
+def _coarse(values: Array) -> Array:
+    """Floats in steps of 1/8. Their sums are exact in any order, so no epilogue magnifies noise."""
+    if not from_numpy(values.dtype).is_float:
+        return values
+    return (np.round(values.astype(np.float32) * 8) / 8).astype(values.dtype)
 
 
 def _guarded(size: int) -> Array:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+
 from hotplate.backends.cpu import elementwise
 from hotplate.backends.cpu.llvm import Module, Pointer, Value
 from hotplate.backends.cpu.products import records
@@ -17,12 +20,19 @@ _FIRST_ARRAY = 2
 
 def emit(problem: Finish, schedule: None, target: CpuTarget, strict: bool) -> Source:
     module = Module(target)
-    _Strip(module, problem).emit()
+    _Strip(module, problem, strict).emit()
     return Source(module.text(), 1)
 
 
+def _contractible(steps: Sequence[Expr], outputs: Sequence[Expr]) -> set[Expr]:
+    """The products of floats that only one sum or difference uses."""
+    uses = Counter([*outputs, *(arg for node in steps for arg in node.args)])
+    sums = [node for node in steps if node.op in ("add", "subtract") and node.dtype.is_float]
+    return {arg for node in sums for arg in node.args if arg.op == "multiply" and uses[arg] == 1}
+
+
 class _Strip:
-    def __init__(self, module: Module, finish: Finish) -> None:
+    def __init__(self, module: Module, finish: Finish, strict: bool) -> None:
         self.b = b = module.function(
             finish.symbol, [[S64], [S64], S64, [S64], S64, S64], export=True
         )
@@ -31,6 +41,7 @@ class _Strip:
         self.words: Pointer = b.parameters[1]
         self.tables: Pointer = b.parameters[0] + b.parameters[2]
         self.steps = walk(self.epilogue.outputs, lambda node: node.op == "argument")
+        self.contracted = set() if strict else _contractible(self.steps, self.epilogue.outputs)
         self.strides = {
             array: self.column_stride(array)
             for array, access in enumerate(finish.accesses)
@@ -64,8 +75,7 @@ class _Strip:
                         values[node] = self.read(i, starts[i], column, mask)
                 for node in self.steps:
                     if node not in values:
-                        args = [values[arg] for arg in node.args]
-                        values[node] = elementwise.apply(b, node.op, args, node.dtype, node.attr)
+                        values[node] = self.apply(node, values)
                 for number, node in enumerate(epilogue.outputs):
                     i, value = len(epilogue.inputs) + number, b.splat(values[node], self.lanes)
                     if number in largest:
@@ -83,6 +93,16 @@ class _Strip:
             b.instruction(
                 f"atomicrmw umax {place}, {b.fold(found.value, b.maximum)} monotonic", U32
             )
+
+    def apply(self, node: Expr, values: dict[Expr, Value]) -> Value:
+        args = [values[arg] for arg in node.args]
+        side = next((i for i, arg in enumerate(node.args) if arg in self.contracted), None)
+        if side is None:
+            return elementwise.apply(self.b, node.op, args, node.dtype, node.attr)
+        (x, y), other = (values[arg] for arg in node.args[side].args), args[1 - side]
+        if node.op == "subtract":
+            x, other = (-x, other) if side else (x, -other)
+        return self.b.fma(x, y, other)
 
     def row_of(self, array: int, row: Value) -> Pointer:
         table = (records.ARRAY_ROWS + _FIRST_ARRAY + array) * records.TABLE_WORDS

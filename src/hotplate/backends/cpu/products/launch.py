@@ -60,12 +60,24 @@ class _Writer:
         self.ragged = (uneven and not schedule.pack_rhs) or (
             way.form == "inner" and self.depth % self.lanes != 0
         )
-        self.sums_output = None if uneven and not self.ragged else self.output_for_sums(call)
+        in_place = self.ragged or not uneven
+        self.addend = self.only_addend() if in_place else None
+        self.sums_output = self.output_for_sums(call) if in_place else None
+
+    def only_addend(self) -> int | None:
+        """The input, if all that the epilogue does is add one, which a tile can do as it is stored."""
+        epilogue = self.problem.epilogue
+        if len(epilogue.inputs) != 1 or len(epilogue.outputs) != 1:
+            return None
+        (output,) = epilogue.outputs
+        adds = output.op == "add" and set(output.args) == {epilogue.product, *epilogue.inputs}
+        contiguous = self.access(2) == self.access(3) == "contiguous"
+        return 2 if adds and contiguous and self.depth <= self.schedule.block_depth else None
 
     def output_for_sums(self, call: KernelCall) -> int | None:
         """An output that can hold the sums until the epilogue replaces them."""
         problem = self.problem
-        shared = {result for result, _ in call.reusable}
+        shared = () if self.addend else [result for result, _ in call.reusable]
         for result, array in enumerate(problem.arrays[problem.first_output :]):
             number = problem.first_output + result
             fits = array.dtype is problem.accumulator and self.access(number) == "contiguous"
@@ -92,7 +104,7 @@ class _Writer:
         if schedule.pack_rhs:
             pack_rhs, rhs = Pack(choices.rhs_copying(way, self.lanes), rhs, wide), wide
         epilogue = problem.epilogue
-        if self.sums_output is None or epilogue.outputs != (epilogue.product,):
+        if not (self.sums_output and (self.addend or epilogue.outputs == (epilogue.product,))):
             accesses = tuple(map(self.access, range(2, len(problem.arrays))))
             finish = Finish(
                 epilogue, accesses, self.target.has_masks or self.columns % self.lanes != 0
@@ -139,6 +151,7 @@ class _Writer:
             packed_rows=packed_rows,
             rhs_packing=rhs_packing,
             sums=records.ARRAY_ROWS + self.sums_output if self.sums_output else records.SUM_ROWS,
+            addend=records.ARRAY_ROWS + self.addend if self.addend else 0,
             sum_rows=0 if self.sums_output else self.sum_rows(),
             edge_depth=edge_depth,
             edge_sizes=edge_sizes,

@@ -63,6 +63,8 @@ class Header(NamedTuple, Generic[T]):
     rhs_packing: T
     sums: T
     """The table of where sums are kept: `SUM_ROWS`, or an output's own."""
+    addend: T
+    """The table of what the first block's sums are added to, or 0."""
     sum_rows: T
     edge_depth: T
     """0 if there are no edges."""

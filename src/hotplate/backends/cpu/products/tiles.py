@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hotplate.backends.cpu.llvm import Module, Pointer, Value, Variable
 from hotplate.backends.cpu.products import records
@@ -148,22 +148,22 @@ class _Strip:
             total.value = x * y + total.value if self.strict else self.b.fma(x, y, total.value)
 
     def keep(self, sums: Sequence[Sequence[Variable[Value]]], column: Value, masks: Masks) -> None:
-        """Stores a tile, added to the sums of earlier blocks.
+        """Stores a tile, added to an addend or to the sums of earlier blocks.
 
         The rows that fill up a last strip lie on its last true row, which is thus stored last.
         """
         b, lanes = self.b, sums[0][0].value.lanes
-        starts = [
-            b.load_pointer(beside(b, self.sum_rows, 8 * r, S64), 0, self.tile.accumulator) + column
-            for r in range(len(sums))
-        ]
-        places = [
-            (total, start + v * lanes, mask)
-            for start, row in zip(starts, sums)
-            for v, (total, mask) in enumerate(zip(row, masks))
-        ]
-        with b.if_(self.start.ne(0)):
-            for total, place, mask in places:
+
+        def places(table: Pointer) -> Iterator[tuple[Variable[Value], Pointer, Value | None]]:
+            for r in reversed(range(len(sums))):
+                start = b.load_pointer(beside(b, table, 8 * r, S64), 0, self.tile.accumulator)
+                for v, (total, mask) in enumerate(zip(sums[r], masks)):
+                    yield total, start + column + v * lanes, mask
+
+        addend = self.header.addend
+        with b.if_((self.start | addend).ne(0)):
+            given = self.tables + (addend * records.TABLE_WORDS + self.row)
+            for total, place, mask in places(b.select(addend.ne(0), given, self.sum_rows)):
                 total.value += b.load(place, lanes, mask)
-        for total, place, mask in reversed(places):
+        for total, place, mask in places(self.sum_rows):
             b.store(place, total.value, mask)
