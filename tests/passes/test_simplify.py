@@ -46,8 +46,8 @@ REWRITES = {
         "sine reshape",
     ),
     "transposes cancel": (
-        X
-        + "a = f32[6,4] transpose(x), dimensions={1,0} r = f32[4,6] transpose(a), dimensions={1,0}",
+        X + "a = f32[6,4] transpose(x), dimensions={1,0} "
+        "r = f32[4,6] transpose(a), dimensions={1,0}",
         "",
     ),
     "strided slices": (
@@ -210,7 +210,8 @@ def test_an_expansion_stays_in_the_loop():
 @pytest.mark.parametrize("index", [-1, 0, 1, 2])
 def test_only_cheap_branches_become_selects(size, conditionals, index):
     t = f"f32[{size}]"
-    text = f"""a {{ x = {t} parameter(0) r = {t} negate(x) }} b {{ x = {t} parameter(0) r = {t} abs(x) }}
+    text = f"""a {{ x = {t} parameter(0) r = {t} negate(x) }}
+    b {{ x = {t} parameter(0) r = {t} abs(x) }}
     ENTRY main {{ i = s32[] parameter(0) x = {t} parameter(1)
         r = {t} conditional(i, x, x), branch_computations={{a, b}} }}"""
     result = transform(simplify, text)

@@ -146,7 +146,6 @@ TARGETS: dict[str, Importer] = {
     "AllocateBuffer": _allocate,
     "annotate_device_placement": _placement,
     "ApproxTopK": _approximate_top_k,
-    "dce_sink": lambda scope, op, *unused: [],
     "hotplate_fma": lambda scope, op, *terms: scope.emit("fma", terms, terms[0].type),
     "hotplate_threefry": _threefry,
     "LayoutConstraint": lambda scope, op, x: x,

@@ -40,10 +40,11 @@ def _allow_export(platform: str) -> None:
 def _allow_import(platform: str) -> None:
     place = dlpack._place_array
 
-    def place_here_too(_arr: Any, device: Any, dlpack_device: Any, copy: Any) -> Any:
+    def place_here_too(_arr: Any, device: Any, dlpack_device: Any, copy: Any, *more: Any) -> Any:
+        """In newer versions of JAX, `more` holds the format that was asked for, or None."""
         # Left on `cpu`, the array would quietly have XLA run all that is done with it.
         if dlpack_device.platform == "cpu" and (device or jax.devices()[0]).platform == platform:
-            return jax.device_put(np.asarray(_arr), device)
-        return place(_arr, device, dlpack_device, copy)  # type: ignore[no-untyped-call]
+            return jax.device_put(np.asarray(_arr), next(filter(None, more), device))
+        return place(_arr, device, dlpack_device, copy, *more)  # type: ignore[no-untyped-call]
 
     dlpack._place_array = place_here_too

@@ -16,6 +16,7 @@ from jax._src import checkify, compilation_cache, debugging, dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
 from jax._src.random import threefry2x32
+from jaxlib.mlir.dialects import stablehlo
 
 from hotplate.plugin import PLATFORM, callbacks, dlpack, ffi
 
@@ -83,8 +84,9 @@ def _is_exporting(ctx: Any) -> bool:
 
 def _custom_call(ctx: Any, target: str, operands: Sequence[Any]) -> list[Any]:
     outputs = [mlir.aval_to_ir_type(ctx.module_context, aval) for aval in ctx.avals_out]
-    results = mlir.hlo.CustomCallOp(outputs, operands, call_target_name=target).results
-    return [mlir.lower_with_sharding_in_types(ctx, x, a) for x, a in zip(results, ctx.avals_out)]
+    results = stablehlo.CustomCallOp(outputs, operands, call_target_name=target).results
+    annotate: Callable[..., Any] = mlir.lower_with_sharding_in_types
+    return [annotate(ctx, x, aval) for x, aval in zip(results, ctx.avals_out)]
 
 
 def _as_one_operation(primitive: Any, target: str) -> None:
@@ -94,10 +96,8 @@ def _as_one_operation(primitive: Any, target: str) -> None:
         if _is_exporting(ctx):
             return _generic_rule(primitive)(ctx, *operands)
         aval = ctx.avals_out[0]
-        operands = mlir.multi_broadcast_in_dim(
-            ctx, operands, ctx.avals_in, aval.shape, aval.sharding
-        )
-        return _custom_call(ctx, target, operands)
+        alike = mlir.multi_broadcast_in_dim(ctx, operands, ctx.avals_in, aval.shape, aval.sharding)
+        return _custom_call(ctx, target, alike)
 
     _override(primitive, rule)
 

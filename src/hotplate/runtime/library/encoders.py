@@ -28,6 +28,8 @@ def _library_call(thunk: LibraryCall, site: Site) -> Record:
         return _on_host(thunk, site, "python", fourier.bind(thunk))
     if thunk.target == "hotplate_seed":
         return _on_host(thunk, site, "python", _seed(thunk))
+    if thunk.target == "dce_sink":  # It exists only so that its operands are computed.
+        return Record(thunk, "python", function=lambda partition, addresses: None)
     for source in HANDLER_SOURCES:
         if (handler := source(thunk.target)) is not None:
             from hotplate.runtime.library import ffi

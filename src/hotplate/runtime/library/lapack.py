@@ -37,10 +37,10 @@ class Buffer(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Temporary memory. Without a count, the routine is asked, and the count is passed next."""
+    """Temporary memory. Without a size, the routine is asked, and the size is passed next."""
 
     dtype: DType
-    count: int | None = None
+    size: int | None = None
 
 
 Argument: TypeAlias = Buffer | Work | int | str | np.generic
@@ -190,10 +190,12 @@ def bind(thunk: LibraryCall) -> tuple[int, bytes]:
             records.append(_ARGUMENT.pack(_BUFFER, x.position, x.type.nbytes // (batch or 1), b""))
         elif isinstance(x, Work):
             records.append(_ARGUMENT.pack(_WORKSPACE, 0, workspace, b""))
-            workspace += -(-(x.count or 1) * x.dtype.itemsize // 64) * 64
+            workspace += -(-(x.size or 1) * x.dtype.itemsize // 64) * 64
         else:
             records.append(_ARGUMENT.pack(_CONSTANT, 0, 0, _bytes(x)))
-    parallel = batch > 1 and matrices.size >= _SMALLEST_PARALLEL_WORK and size <= _SELF_THREADED_SIZE
+    parallel = (
+        batch > 1 and matrices.size >= _SMALLEST_PARALLEL_WORK and size <= _SELF_THREADED_SIZE
+    )
     return address, struct.pack("4q", batch, workspace, parallel, len(records)) + b"".join(records)
 
 
@@ -207,7 +209,7 @@ def _bytes(constant: int | str | np.generic) -> bytes:
 
 def _with_work_sizes(address: int, arguments: list[Argument]) -> list[Argument]:
     """Given a size of -1, a routine only writes the size that it wants into its workspace."""
-    if not any(isinstance(x, Work) and x.count is None for x in arguments):
+    if not any(isinstance(x, Work) and x.size is None for x in arguments):
         return arguments
     cells: list[Any] = []
     pointers = []
@@ -215,12 +217,12 @@ def _with_work_sizes(address: int, arguments: list[Argument]) -> list[Argument]:
         contents = b"" if isinstance(x, Buffer | Work) else _bytes(x)
         cells.append(ctypes.create_string_buffer(contents, 16))
         pointers.append(cells[-1])
-        if isinstance(x, Work) and x.count is None:
+        if isinstance(x, Work) and x.size is None:
             pointers.append(ctypes.create_string_buffer(_bytes(-1)))
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(pointers))(address)(*pointers)
     sized: list[Argument] = []
     for x, cell in zip(arguments, cells):
-        if isinstance(x, Work) and x.count is None:
+        if isinstance(x, Work) and x.size is None:
             # The answer is a float, which may have been rounded down.
             count = math.ceil(float(np.frombuffer(cell, x.dtype.numpy)[0].real) * (1 + 2**-22)) or 1
             sized += [Work(x.dtype, count), count]

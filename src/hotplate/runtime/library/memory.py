@@ -26,7 +26,7 @@ def view(address: int, type_: ArrayType) -> np.ndarray[Any, Any]:
     if not type_.nbytes:
         return np.zeros(type_.shape, type_.dtype.numpy)
     memory = (ctypes.c_char * type_.nbytes).from_address(address)
-    return np.ndarray(type_.shape, type_.dtype.numpy, memory)
+    return np.ndarray(type_.shape, type_.dtype.numpy, memoryview(memory))
 
 
 def capsule_pointer(capsule: object) -> int:
