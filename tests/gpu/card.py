@@ -12,8 +12,10 @@ import jax
 import numpy as np
 import pytest
 
-from hotplate import compiler, runtime, settings
+from hotplate import compiler, frontend, runtime, settings
 from hotplate.ir.evaluator import evaluate
+from hotplate.passes.context import PassContext
+from hotplate.passes.pipeline import Pipeline
 
 only_simulated = pytest.mark.skipif(
     "SIMULATOR_LOG" not in os.environ, reason="only a stand-in driver logs what it is asked"
@@ -41,14 +43,24 @@ def check(program, inputs=None, tolerance=None, **options):
 
 
 def check_jax(function, *arguments, tolerance=1e-5):
-    """Runs a function through JAX on the card and on XLA's CPU. Returns the card's compiled text."""
-    on_card = jax.jit(function).lower(*arguments).compile()
-    found = jax.tree.leaves(on_card(*arguments))
+    """Runs a function through JAX, on the card and on XLA's CPU."""
+    found = jax.tree.leaves(jax.jit(function)(*arguments))
     with jax.default_device(jax.devices("cpu")[0]):
         expected = jax.tree.leaves(jax.jit(function)(*arguments))
     assert {one.platform for x in found for one in x.devices()} == {"hotplate"}
     hlo.assert_agree(list(map(np.asarray, found)), list(map(np.asarray, expected)), tolerance)
-    return on_card.as_text()
+
+
+def optimised(function, *arguments, target=None):
+    """A JAX function's module after a GPU's passes."""
+    module = frontend.import_program(jax.jit(function).lower(*arguments).as_text())
+    target = target or device().target
+    return Pipeline.default(target.vendor).run(module, PassContext(target, settings.Settings()))
+
+
+def kernel_kinds(function, *arguments, target=None):
+    ops = optimised(function, *arguments, target=target).entry.ops
+    return [op.attrs["kind"] for op in ops if op.opcode == "fusion"]
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -109,7 +109,16 @@ def _ordered_by_remainder(x):
     return lax.sort((x % 7, x, jnp.arange(x.size)), num_keys=1)
 
 
+def _small_loop(x):
+    def body(state):
+        count, total, v = state
+        return count + 1, total + v.sum(), (v[::-1] * 0.5 + 1).at[count].set(total)
+
+    return lax.while_loop(lambda state: state[1] < 2000, body, (0, 0.0, x))
+
+
 KERNELS = {
+    "small loop": (_small_loop, normal(200)),
     "transpose": (lambda x: x.transpose(2, 0, 1) + 1, normal(3, 37, 41)),
     "softmax": (jax.nn.softmax, normal(9, 100)),
     "maximum with a NaN": (lambda x: (x.max(1), x.argmin(1)), _with_nan(normal(5, 70))),

@@ -17,10 +17,6 @@ def product(a, b):
     return jnp.dot(a, b, preferred_element_type=np.float32)
 
 
-def kernel_count(text):
-    return text.count(" fusion(")
-
-
 def _gelu_and_its_input(a, b):
     x = product(a, b) + VECTOR
     return jax.nn.gelu(x), x
@@ -35,7 +31,8 @@ EPILOGUES = {
 
 @pytest.mark.parametrize("name", EPILOGUES)
 def test_an_epilogue_runs_in_the_products_kernel(name):
-    assert kernel_count(check_jax(EPILOGUES[name], A, B)) == 1
+    check_jax(EPILOGUES[name], A, B)
+    assert card.kernel_kinds(EPILOGUES[name], A, B) == ["contraction"]
 
 
 def test_fp8_with_scales_and_amax():
@@ -49,8 +46,9 @@ def test_fp8_with_scales_and_amax():
 
     # Small whole numbers and powers of two leave nothing to round but the result.
     a, b = (x.round().astype(fp8) for x in (A, B))
-    text = check_jax(scaled, a, b, *np.float32([0.5, 2, 1 / 16]), tolerance=0)
-    assert kernel_count(text) == 1
+    arguments = (a, b, *np.float32([0.5, 2, 1 / 16]))
+    check_jax(scaled, *arguments, tolerance=0)
+    assert card.kernel_kinds(scaled, *arguments) == ["contraction"]
 
 
 def test_precision_is_honoured():
@@ -123,4 +121,5 @@ ATTENTIONS = {
 def test_attention(name):
     function, heads, dtype, tolerance = ATTENTIONS[name]
     q, k, v = (normal(1, 70, n, 16, dtype=dtype, seed=s) for s, n in enumerate((heads, 2, 2)))
-    assert "kind=attention" in check_jax(function, q, k, v, tolerance=tolerance).replace('"', "")
+    check_jax(function, q, k, v, tolerance=tolerance)
+    assert "attention" in card.kernel_kinds(function, q, k, v)

@@ -25,7 +25,7 @@ CPU_POLICY = Policy(
     row_elements=16384, serial_elements=4096, totals=True, shared_scatter=2**16, loop_work=12000
 )
 GPU_POLICY = Policy(
-    row_elements=4096, serial_elements=1, totals=False, shared_scatter=math.inf, loop_work=0
+    row_elements=4096, serial_elements=1, totals=False, shared_scatter=math.inf, loop_work=12000
 )
 
 

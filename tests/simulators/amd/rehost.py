@@ -38,6 +38,9 @@ def rehost(text: str, name: str, intrinsics: set[str]) -> tuple[str, list[str]]:
     text = re.sub(r"^(target |attributes |!|@global_smem|source_filename).*", "", text, flags=re.M)
     text = re.sub(r",? ![\w.]+ !\d+| #\d+|amdgpu_kernel | inreg|^\s*fence .*", "", text, flags=re.M)
     text = text.replace("@global_smem", f"inttoptr (i64 {SHARED_BASE} to ptr addrspace(3))")
+    text = re.sub(r'.*asm sideeffect "s_icache_inv.*', "", text)  # There is no such cache here.
+    # The card orders -0.0 below 0.0, which LLVM does not promise of `maxnum` on the host.
+    text = re.sub(r"@llvm\.(max|min)num\.", r"@llvm.\1imumnum.", text)
     numbers = itertools.count()
     lines = []
     for line in _portable_floats(text).splitlines():

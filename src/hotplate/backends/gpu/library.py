@@ -21,7 +21,7 @@ def with_sign(magnitude, x):
 
 def total_order(x):
     bits = bits_of(x)
-    return bits ^ ((bits >> (x.dtype.primitive_bitwidth - 1)) & ~bits_of(negate(tl.zeros((), x.dtype))))
+    return tl.where(bits < 0, ~bits_of(negate(x)), bits)
 
 def round_to_even(x):
     whole = tl.full((), 1 << x.dtype.fp_mantissa_width, x.dtype)

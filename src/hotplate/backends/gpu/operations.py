@@ -19,13 +19,16 @@ _BITWISE = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "~
 _MAXIMUM = "tl.maximum({0}, {1}, tl.PropagateNan.ALL)"
 _MINIMUM = "tl.minimum({0}, {1}, tl.PropagateNan.ALL)"
 _LIBRARY = {
-    "cosine": "cos", "erf": "erf", "exponential": "exp", "exponential-minus-one": "expm1",
-    "log": "log", "log-plus-one": "log1p", "rsqrt": "rsqrt", "sine": "sin", "tan": "tan",
+    "cosine": "cos", "erf": "erf", "exponential": "exp",
+    "log": "log", "rsqrt": "rsqrt", "sine": "sin", "tan": "tan",
     "tanh": "tanh",
 }  # fmt: skip
 _F64 = {
     **_COMMON,
     **{opcode: f"libdevice.{name}({{0}})" for opcode, name in _LIBRARY.items()},
+    # AMD's library loses the sign of zero in these two.
+    "exponential-minus-one": "tl.where({0} == 0, {0}, libdevice.expm1({0}))",
+    "log-plus-one": "tl.where({0} == 0, {0}, libdevice.log1p({0}))",
     "abs": "tl.abs({0})",
     "atan2": "libdevice.atan2({0}, {1})",
     "cbrt": "cube_root({0})",

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -137,7 +138,7 @@ class Writer:
         body = "\n".join(self._lines or ["    pass"])
         functions = list(self._functions.values())
         for name, text in reversed(FUNCTIONS.items()):
-            if any(f" {name}(" in caller for caller in (body, *functions)):
+            if any(re.search(rf"(?<![\w.]){name}\(", caller) for caller in (body, *functions)):
                 functions.insert(0, text)
         digest = hashlib.sha256(repr((functions, body, parameters, warps, stages)).encode())
         name = f"{kind}_{digest.hexdigest()[:16]}"
