@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 PREFIX = "HOTPLATE_"
+MAX_THREADS = 1024
 
 
 class SettingsError(ValueError):
@@ -74,10 +75,6 @@ def byte_size(text: str) -> int:
     return size
 
 
-def names(text: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(",") if name.strip())
-
-
 def _setting(default: T, parse: Callable[[str], T], doc: str, *, per_compile: bool = False) -> T:
     metadata = {"parse": parse, "doc": doc, "per_compile": per_compile}
     return dataclasses.field(default=default, metadata=metadata)
@@ -91,9 +88,6 @@ class Settings:
     strict: bool = _setting(
         False, flag, "No FMA contraction and no inexact rewrite.", per_compile=True
     )
-    disable_passes: tuple[str, ...] = _setting(
-        (), names, "Optional passes to skip.", per_compile=True
-    )
     verify: bool = _setting(
         False, flag, "Check the IR after each pass, and each plan.", per_compile=True
     )
@@ -102,7 +96,9 @@ class Settings:
     autotune: bool = _setting(False, flag, "Time each new kernel's schedules.", per_compile=True)
     autotune_budget: float = _setting(60.0, seconds, "Seconds that a process may spend tuning.")
     # Running.
-    threads: int | None = _setting(None, count(1, 1024), "Threads for kernels and for compiling.")
+    threads: int | None = _setting(
+        None, count(1, MAX_THREADS), "Threads for kernels and for compiling."
+    )
     memory_limit: int | None = _setting(None, byte_size, "The most memory that a device may use.")
     target: str = _setting("host", one_of("host", "cuda", "rocm"), "Whose devices JAX gets.")
     poison: bool = _setting(False, flag, "Fill fresh buffers with 0xff, to expose a stray read.")
@@ -119,7 +115,7 @@ class Settings:
     @property
     def code_identity(self) -> str:
         """The settings that an executable depends on."""
-        return repr((self.strict, sorted(self.disable_passes)))
+        return repr((self.strict,))
 
     @property
     def thread_count(self) -> int:
@@ -132,7 +128,7 @@ class Settings:
             name = XLA_OPTIONS.get(option) or _OPTIONS.get(option)
             if name:
                 changes[name] = _parse(name, option, str(value))
-            elif not _is_xla_option(option, value):
+            elif not option.startswith("xla_") and option not in _XLA_EFFORT_OPTIONS:
                 hint = suggestion(option, [*_OPTIONS, *XLA_OPTIONS])
                 raise SettingsError(f"No such compile option: '{option}'.{hint}")
         return dataclasses.replace(self, **changes) if changes else self
@@ -140,13 +136,13 @@ class Settings:
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 XLA_OPTIONS = {"xla_dump_to": "dump_to"}
+_XLA_EFFORT_OPTIONS = {
+    "exec_time_optimization_effort", "memory_fitting_effort", "memory_fitting_level",
+    "optimization_level",
+}  # fmt: skip
 _OPTIONS = {f"hotplate_{name}": name for name in FIELDS if FIELDS[name].metadata["per_compile"]}
 _VARIABLES = {PREFIX + name.upper(): name for name in FIELDS}
 _TEST_SUITE_VARIABLES = {"HOTPLATE_FULL_TESTS"}
-
-
-def _is_xla_option(option: str, value: Any) -> bool:
-    return option.startswith("xla_")
 
 
 def _parse(name: str, spelling: str, text: str) -> Any:
@@ -159,8 +155,32 @@ def _parse(name: str, spelling: str, text: str) -> Any:
 @functools.cache
 def available_cores() -> int:
     """The processors that this process may use, by its affinity and its cgroup's quota."""
-    cores = len(os.sched_getaffinity(0))
-    return cores
+    return min(len(os.sched_getaffinity(0)), *cgroup_quotas("/proc/self/cgroup", "/sys/fs/cgroup"))
+
+
+def cgroup_quotas(membership: str, root: str) -> list[int]:
+    """The processors that this process's cgroup, and each above it, allows. Reads v1 and v2."""
+    quotas = [MAX_THREADS]
+    for line in _words_of(membership):
+        _, controllers, group = (*line.split(":", 2), "", "")[:3]
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        path = group.split("/")[1:]
+        for depth in range(len(path) + 1):
+            folder = os.path.join(root, controllers, *path[:depth])
+            words = [word for file in files for word in _words_of(os.path.join(folder, file))]
+            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+                quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return quotas
+
+
+def _words_of(path: str) -> list[str]:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().split()
+    except OSError:
+        return []
 
 
 def from_environment(environment: Mapping[str, str]) -> Settings:
@@ -176,8 +196,7 @@ def from_environment(environment: Mapping[str, str]) -> Settings:
         if variable in _VARIABLES:
             values[_VARIABLES[variable]] = _parse(_VARIABLES[variable], variable, text.strip())
         else:
-            hint = suggestion(variable.removeprefix(PREFIX), map(str.upper, FIELDS))
-            hint = hint.replace("mean ", f"mean {PREFIX}")
+            hint = suggestion(variable, _VARIABLES)
             warnings.warn(f"{variable} is not a hotplate setting.{hint}", stacklevel=2)
     return Settings(**values)
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from hotplate.cli.bench import bench
+from hotplate.cli.cache import cache
 from hotplate.cli.compile import compile_
 from hotplate.cli.devices import devices
 from hotplate.cli.errors import REFUSED, CommandError
@@ -26,6 +27,7 @@ app.command()(run)
 app.command()(devices)
 app.command("compile")(compile_)
 app.command()(bench)
+app.add_typer(cache, name="cache")
 app.command(context_settings={"ignore_unknown_options": True})(profile)
 app.command(context_settings={"ignore_unknown_options": True})(tune)
 

@@ -7,7 +7,7 @@ import functools
 import jax
 from jax._src import distributed, stages, xla_bridge
 
-from hotplate.plugin import PLATFORM, lowering
+from hotplate.plugin import PLATFORM, lowering, persistent_cache
 from hotplate.plugin.client import Client
 from hotplate.plugin.programs import find_program
 from hotplate.runtime import _core
@@ -21,6 +21,7 @@ def register(platforms: list[str]) -> None:
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, c_api=_core.pjrt_api(Client))
     lowering.register()
+    persistent_cache.register(PLATFORM)
     _print_our_hlo()
 
 
