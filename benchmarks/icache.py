@@ -2,10 +2,11 @@
 
     python benchmarks/icache.py
 
-Both do thousands of integer operations on a few scalars: the large one in a straight line, and the
-tiny one in a loop. Warm and flushed runs take turns, so that noise affects both alike.
+Both take `tanh` of 4 floats 128 times: the large one with each written out, and the tiny one in a
+loop. Warm and flushed runs take turns, so that noise affects both alike.
 """
 
+import functools
 import statistics
 
 import numpy as np
@@ -13,46 +14,39 @@ import numpy as np
 from hotplate import compiler
 from hotplate.ir.builder import trace
 from hotplate.ir.graph import Module
-from hotplate.ir.types import U32, ArrayType
+from hotplate.ir.types import F32, S32, ArrayType
 from hotplate.runtime import default_devices
 from hotplate.tuning.timing import executable_runs, sample_in_turn
 
-STEPS = 6000
-LANES = 12
-
-
-def mix(b, lanes, step):
-    opcode = ("add", "xor", "subtract")[step % 3]
-    return [*lanes[1:], b.binary(opcode, lanes[0], lanes[1 + step % 2])]
+STEPS = 16
+LANES = 8
 
 
 def large(b, *lanes):
-    for step in range(STEPS):
-        lanes = mix(b, lanes, step)
-    return lanes
+    for _ in range(STEPS):
+        lanes = [b.unary("tanh", x) for x in lanes]
+    return functools.reduce(b.add, lanes)
 
 
 def tiny(b, *lanes):
-    def body(b, count, *lanes):
-        for step in range(len(lanes)):
-            lanes = mix(b, lanes, step)
-        return [b.add(count, b.full_like(count, len(lanes))), *lanes]
+    def more(b, count, x):
+        return b.compare("LT", count, b.full_like(count, STEPS * LANES))
 
-    state = [b.constant(0, U32), *lanes]
+    def step(b, count, x):
+        return b.add(count, b.full_like(count, 1)), b.unary("tanh", x)
+
+    state = [b.constant(0, S32), lanes[0]]
     types = [x.type for x in state]
-    more = trace(
-        "more", types, lambda b, count, *_: b.compare("LT", count, b.full_like(count, STEPS))
-    )
-    return b.while_loop(more, trace("body", types, body), state)[1:]
+    return b.while_loop(trace("more", types, more), trace("step", types, step), state)[1]
 
 
 def main():
     (device,) = default_devices()
     print(f"{'kernel':8}{'code':>12}{'warm':>12}{'flushed':>12}{'ratio':>8}")
     for function in large, tiny:
-        entry = trace(function.__name__, [ArrayType(U32, ())] * LANES, function)
+        entry = trace(function.__name__, [ArrayType(F32, (4,))] * LANES, function)
         executable = compiler.compile_module(Module(entry.name, entry), device.target)
-        arguments = list(np.arange(LANES, dtype=np.uint32))
+        arguments = [np.ones(4, np.float32)] * LANES
         subjects = [
             executable_runs(executable, arguments, device, flush, kernels_only=True)
             for flush in ((), ("icache",))

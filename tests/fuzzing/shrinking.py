@@ -51,8 +51,8 @@ def shrink(case, ranges, fails):
         if fewer and fails(cut(fewer, sources)):
             results = fewer
     live = live_ops(entry, results)
-    for op in reversed(offered):
-        if op in live and op not in results and fails(cut(results, sources | {op})):
+    for op in reversed(arrays):
+        if op.operands and op in live and op not in results and fails(cut(results, sources | {op})):
             sources.add(op)
     smaller = cut(results, sources)
     return smaller if fails(smaller) else case

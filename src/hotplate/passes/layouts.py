@@ -82,13 +82,13 @@ def _choose(order: list[Computation]) -> dict[Op, ArrayType]:
             pinned.update((op, *op.operands))
             fixed += op.called() if op.opcode == "conditional" else ()
     pinned.update(op for each in fixed for op in (*each.parameters, *each.results))
+    # State that a loop only reads is worth arranging once, before the first step.
+    wanted.update(op for tie in ties if tie[1] is tie[2] for op in tie)
     for marks in (pinned, wanted):
         size = -1
         while size != len(marks):
             size = len(marks)
             marks.update(op for tie in ties if not marks.isdisjoint(tie) for op in tie)
-    # State that a loop only reads is worth arranging once, before the first step.
-    wanted.update(op for tie in ties if tie[1] is tie[2] for op in tie)
     return {op: type_ for op, type_ in suited.items() if op in wanted and op not in pinned}
 
 
