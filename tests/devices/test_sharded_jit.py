@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from sampling import sample
@@ -17,6 +18,7 @@ rng = np.random.default_rng(0)
 A, B = rng.standard_normal((2, 8, 16), np.float32)
 IMAGES = rng.standard_normal((8, 6, 6, 8), np.float32)
 FILTERS = rng.standard_normal((2, 2, 8, 8), np.float32)
+MATRICES = A.reshape(8, 4, 4) @ A.reshape(8, 4, 4).mT + np.eye(4, dtype=np.float32)
 ROWS = rng.integers(-2, 10, (8, 8), np.int32)
 COLUMNS = rng.integers(16, size=(8, 8), dtype=np.int32)
 
@@ -61,6 +63,8 @@ PROGRAMS = {
     "scan": (lambda a, b: lax.scan(lambda c, row: (c + row, c.sum(0)), a, b), A, B),
     "branch": (lambda a, b: lax.cond(a.sum() > 0, lambda: a + b, lambda: a - b.mean()), A, B),
     "random bits": (lambda a: jax.random.bits(jax.random.key(1), a.shape) ^ a.view("uint32"), A),
+    "linear algebra": (lambda m: (jnp.linalg.eigvalsh(m), jnp.linalg.cholesky(m)), MATRICES),
+    "fourier transform": (lambda a: jnp.fft.rfft(a).real, A),
     "uneven": (lambda a: constrain(a[:7, :6] * 2, P("x", "y")).sum(1), A),
 }
 DIVISIONS = [None, "x", "y", ("x", "y"), ("y", "x")]
@@ -127,6 +131,7 @@ def explained(function, *arguments):
 ON_SHARDS = [
     "elementwise", "batched product", "product over rows", "softmax", "reductions", "iota",
     "gather", "batched gather", "loop", "random bits", "pooling gradient", "convolution",
+    "linear algebra", "fourier transform",
 ]  # fmt: skip
 
 
@@ -171,3 +176,22 @@ def test_a_callback_outside_shard_map_runs_once_on_whole_arrays():
     result = jax.jit(lambda a: jax.pure_callback(record, a, a) + a)(place(A, P("x", "y")))
     assert_shards_match(result, A[::-1] + A)
     assert seen == [A.shape]
+
+
+def test_a_callback_does_not_inherit_the_mesh():
+    def body(a):
+        return jax.pure_callback(lambda a: a + 1, jax.ShapeDtypeStruct.like(a), a)
+
+    with jax.set_mesh(mesh()):
+        result = jax.jit(jax.shard_map(body, in_specs=P("x"), out_specs=P("x")))(A)
+    assert_shards_match(result, A + 1)
+
+
+def test_a_program_may_have_no_results():
+    assert jax.jit(lambda a: None, keep_unused=True)(place(A, P("x"))) is None
+
+
+def test_custom_partitioning_is_computed_as_written():
+    doubled = custom_partitioning(lambda a: 2 * a)
+    doubled.def_partition(partition=None, sharding_rule="i j -> i j")
+    assert_shards_match(jax.jit(doubled)(place(A, P("x"))), 2 * A)

@@ -19,6 +19,7 @@ from hotplate.ir.sharding import WHOLE, Sharding, product
 from hotplate.ir.types import TOKEN
 
 _SHARDING = "sdy.sharding"
+_HINTS = "mhlo.frontend_attributes"
 _WHOLE_DIMENSIONS = {"chlo.erf": 0, "chlo.top_k": 1, "hotplate_fma": 0, "hotplate_threefry": 0}
 """Operations of ours that Shardy does not know, and how many last dimensions each needs whole."""
 _FACTORS = "ijklmnopqrstuvw"
@@ -81,11 +82,13 @@ def constraining(importers: Mapping[str, Importer]) -> dict[str, Importer]:
         def wrapped(scope: Scope, op: ir.Operation, *operands: Value) -> Op | Sequence[Value]:
             first = len(scope.ops)
             imported = importer(scope, op, *operands)
-            if _SHARDING not in op.attributes:
+            shardings = []
+            if _SHARDING in op.attributes:
+                shardings = scope.attribute(op, _SHARDING, meshes.per_value)
+            if op.name == "stablehlo.custom_call":
+                _describe_call(scope, op, shardings, scope.ops[first:])
+            if not shardings:
                 return imported
-            shardings = scope.attribute(op, _SHARDING, meshes.per_value)
-            if op.name == "stablehlo.custom_call" and shardings:
-                _place(scope.ops[first:], meshes.only_device(scope.program, shardings[0]))
             results = flatten([imported] if isinstance(imported, Op) else imported)
             if len(shardings) != len(results):
                 return imported
@@ -96,10 +99,18 @@ def constraining(importers: Mapping[str, Importer]) -> dict[str, Importer]:
     return {name: wrap(importer) for name, importer in importers.items()}
 
 
-def _place(ops: Sequence[Op], device: int | None) -> None:
-    for op in ops:
-        if op.opcode == "custom-call" and device is not None:
-            op.attrs = {**op.attrs, "device": device}
+def _describe_call(
+    scope: Scope, op: ir.Operation, shardings: Sequence[ir.Attribute], imported: Sequence[Op]
+) -> None:
+    """Notes the one device that makes a custom call, or that it treats leading dimensions apart."""
+    attrs = {}
+    if shardings and (device := meshes.only_device(scope.program, shardings[0])) is not None:
+        attrs["device"] = device
+    if _HINTS in op.attributes and "num_batch_dims" in op.attributes[_HINTS]:
+        attrs["batch_rank"] = int(op.attributes[_HINTS]["num_batch_dims"].value)
+    for call in imported:
+        if call.opcode == "custom-call":
+            call.attrs = {**call.attrs, **attrs}
 
 
 def _constrain(scope: Scope, x: Op, attribute: ir.Attribute, *, scalars: bool = False) -> Op:

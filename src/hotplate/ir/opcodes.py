@@ -68,7 +68,7 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "conditional": ("branch_computations",),
     "custom-call": (
         "custom_call_target", "backend_config?", "has_side_effect?", "aliases?",
-        "operand_layouts?",
+        "operand_layouts?", "batch_rank?", "device?",  # The last two are for the partitioner.
     ),
     # aliases: (result, operand) pairs, updated in place. rows: see `kernel/locality.py`.
     # repeats: about how many steps the loops around it take.

@@ -9,10 +9,11 @@ from __future__ import annotations
 import collections
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from jax._src import callback as jax_callback
+from jax._src import config, mesh
 from jaxlib.mlir import ir
 
 _uses: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -27,11 +28,27 @@ def register(platform: str) -> None:
             return emit(ctx, *args, **options)
         as_cpu = context.replace(platforms=("cpu",), backend=None, host_callbacks=[])
         results, token, function = emit(ctx.replace(module_context=as_cpu), *args, **options)
+        function = _outside_any_mesh(function)
         context.add_keepalive(function)
         _retarget(function)
         return results, token, function
 
     jax_callback.emit_python_callback = emit_here_too
+
+
+def _outside_any_mesh(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The first device runs on the caller's thread, whose mesh the other devices' threads lack."""
+
+    def call(*arguments: Any) -> Any:
+        abstract = config.abstract_mesh_context_manager.swap_local(mesh.empty_abstract_mesh)
+        concrete = config.device_context.swap_local(mesh.empty_concrete_mesh)
+        try:
+            return function(*arguments)
+        finally:
+            config.abstract_mesh_context_manager.set_local(abstract)
+            config.device_context.set_local(concrete)
+
+    return call
 
 
 def _retarget(function: Any) -> None:

@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax._src import checkify, compilation_cache, debugging, dispatch
+from jax._src import checkify, compilation_cache, core, custom_partitioning, debugging, dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
 from jax._src.random import threefry2x32
@@ -54,6 +54,7 @@ def register() -> None:
             _as_one_operation(getattr(lax, name), "hotplate_fma")
     _override(linalg.lu_p, _lu)
     _override(linalg.tridiagonal_solve_p, _tridiagonal_solve)
+    _lower_as_written(custom_partitioning.custom_partitioning_p)
     mlir._platforms_with_donation.append(PLATFORM)
     _allow_persistent_cache()
     callbacks.register(PLATFORM)
@@ -98,6 +99,16 @@ def _as_one_operation(primitive: Any, target: str) -> None:
         aval = ctx.avals_out[0]
         alike = mlir.multi_broadcast_in_dim(ctx, operands, ctx.avals_in, aval.shape, aval.sharding)
         return _custom_call(ctx, target, alike)
+
+    _override(primitive, rule)
+
+
+def _lower_as_written(primitive: Any) -> None:
+    """A function with its own partitioning rule for XLA is partitioned here like any other."""
+
+    def rule(ctx: Any, *operands: Any, call: Any, **_: Any) -> Sequence[Any]:
+        results: Sequence[Any] = mlir.lower_fun(core.jaxpr_as_fun(call))(ctx, *operands)
+        return results
 
     _override(primitive, rule)
 

@@ -11,7 +11,7 @@ from hotplate.ir.errors import describe_origin
 from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.rewriting import remove_dead_code
 from hotplate.ir.sharding import WHOLE, Sharding, Tiling
-from hotplate.ir.types import TOKEN, ArrayType, TupleType, Type, leaves
+from hotplate.ir.types import TOKEN, TupleType, leaves
 from hotplate.passes.collectives import look_up
 from hotplate.passes.context import PassContext
 from hotplate.passes.offloading.placement import ANNOTATION
@@ -139,12 +139,16 @@ class Partitioner:
         if op.opcode not in RULES:
             return _whole(b.unpack(b.insert(op.with_operands(shards))))
 
-        sharding = choice.sharding(rule.result, pending)
-        local = Op(op.opcode, shards, _local_type(op.type, sharding), op.attrs, op.location)
+        rows = [[*rule.result, *[None] * t.rank][: t.rank] for t in leaves(op.type)]
+        shardings = [choice.sharding(labels, pending) for labels in rows]
+        types = tuple(map(Sharding.local, shardings, leaves(op.type)))
+        type_ = TupleType(types) if isinstance(op.type, TupleType) else types[0]
+        local = Op(op.opcode, shards, type_, op.attrs, op.location)
         results = LOCAL_FORMS.get(op.opcode, unchanged)(self.mover, local, rule, choice)
         terms = choice.reduced(rule.result) if leaves_terms(op) else WHOLE
         if not terms:
-            return [Shard(x, sharding) for x in results]
+            return list(map(Shard, results, shardings))
+        (sharding,) = shardings
         summed = wanted[0] or sharding
         term = Shard(results[0], sharding._replace(unreduced=pending.then(terms)))
         return [Shard(self.moved(term, summed), summed)]
@@ -249,12 +253,6 @@ _HANDLERS: dict[str, Callable[[Partitioner, Op, Sequence[Shard], Wanted], Sequen
     "sharding-constraint": Partitioner._constraint,
     "while": Partitioner._while,
 }
-
-
-def _local_type(type_: Type, sharding: Sharding) -> Type:
-    if isinstance(type_, ArrayType):
-        return sharding.local(type_)
-    return TupleType(tuple(map(sharding.local, type_.elements)))
 
 
 def _pending_sum(op: Op, operands: Sequence[Shard]) -> Tiling:

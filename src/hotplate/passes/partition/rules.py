@@ -2,7 +2,7 @@
 
 A rule labels dimensions, as in an einsum. Dimensions with one label are divided alike, a label
 that the result lacks is reduced over, and a dimension labelled None must be whole. An operation
-with several results has one row of labels for all of them.
+with several results has one row of labels for all of them, and may leave out whole ones at the end.
 """
 
 from __future__ import annotations
@@ -148,6 +148,12 @@ def _scatter(op: Op) -> Rule:
     return Rule([*[of_array] * count, of_indices, *[of_updates] * count], of_array)
 
 
+def _library_call(op: Op) -> Rule:
+    batch = op.attrs.get("batch_rank", 0)
+    rows = [[d if d < batch else None for d in range(len(x.shape))] for x in op.operands]
+    return Rule(rows, range(batch))
+
+
 RULES: dict[str, Callable[[Op], Rule]] = {
     **dict.fromkeys(ELEMENTWISE, _parallel),
     **dict.fromkeys(("copy", "iota", "threefry"), _parallel),
@@ -169,6 +175,7 @@ RULES: dict[str, Callable[[Op], Rule]] = {
     "sort": _along("dimension"),
     "topk": lambda op: _batched(op, 1),
     "cholesky": lambda op: _batched(op, 2),
+    "custom-call": _library_call,
     "convolution": _convolution,
     "dot": _dot,
     "fft": lambda op: _batched(op, len(op.attrs["fft_length"])),

@@ -70,10 +70,10 @@ Extension *layouts_extension(Extension *next) {
     return &table.base;
 }
 
-// A program for one device has no shardings, which PJRT is told by a null list.
+// A program for one device has no shardings. PJRT is told so by a null list, never an empty one.
 static Error *answer_shardings(ListQuery *query, StringList list) {
     answer_strings(query, list);
-    if (((Executable *)query->subject)->partitions == 1) {
+    if (((Executable *)query->subject)->partitions == 1 || !query->count) {
         query->count = 0;
         query->items = query->sizes = NULL;
     }
