@@ -52,6 +52,7 @@ CASES = {
     "softmax": (jax.nn.softmax, (3, 50, 77)),
     "softmax of pairs": (jax.nn.softmax, (333, 2)),
     "softmax of columns": (lambda x: jax.nn.softmax(x, 0), (100, 200)),
+    "short log-sums": (lambda x: jnp.log(jnp.exp(x).sum(1)), (1200, 10)),
     "norm": (layer_norm, (257, 128)),
     "norm gradient": (jax.grad(lambda x, w: (layer_norm(x) * w).sum(), (0, 1)), (300, 96), (96,)),
     "sums": (lambda x: (x.sum(), x.sum(0), x.sum(1), x.max((0, 2))), (65, 33, 50)),

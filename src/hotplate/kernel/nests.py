@@ -8,7 +8,7 @@ import math
 from hotplate.ir.graph import Computation, Op
 from hotplate.ir.types import ArrayType, leaves
 from hotplate.kernel import folding, movement
-from hotplate.kernel.costs import work_of
+from hotplate.kernel.costs import COSTS, work_of
 from hotplate.kernel.expressions import Expr, mask_of, value_of
 from hotplate.kernel.form import Buffer, KernelCall, Nest, Stage, Store
 from hotplate.kernel.generalising import generalise
@@ -26,6 +26,7 @@ RULES = movement.RULES | folding.RULES
 TASK_WORK = 24_000
 """About a microsecond, which is what handing work to another thread costs."""
 MOST_TASKS = 128
+SHORT_ROW = 32
 
 
 def _attributes(op: Op) -> list[object]:
@@ -97,6 +98,8 @@ def _rows(fusion: Op, types: list[ArrayType]) -> int:
     rows: int = fusion.attrs.get("rows", 1)
     computation: Computation = fusion.attrs["calls"]
     shape = shape_of(computation.results[0])
+    if (block := _block_of_rows(computation, rows)) > 1:
+        return rows // block
     if rows != math.prod(shape) or (
         all(type_.layout is None for type_ in types) and is_flat(computation)
     ):
@@ -107,6 +110,19 @@ def _rows(fusion: Op, types: list[ArrayType]) -> int:
             break
         rows //= size
     return rows
+
+
+def _block_of_rows(computation: Computation, rows: int) -> int:
+    """How many short rows to take as one, so that costly work on their totals has a vector too."""
+    inner = [shape_of(op) for op in computation.ops if op.operands]
+    length = max(map(math.prod, inner), default=0) // rows
+    if not UNROLLED_EXTENT < length <= SHORT_ROW or all(shape[-1:] != (length,) for shape in inner):
+        return 1
+    for op in computation.ops:
+        if COSTS.get(op.opcode, 0) >= COSTS["exponential"] and math.prod(shape_of(op)) == rows:
+            last = next(size for size in (*reversed(shape_of(op)), 0) if size != 1)
+            return next((n for n in range(64, 15, -1) if last % n == 0 and rows >= 16 * n), 1)
+    return 1
 
 
 def _reusable(nest: Nest, nodes: list[Expr], operands: int) -> tuple[tuple[int, int], ...]:
