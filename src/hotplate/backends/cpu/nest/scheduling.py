@@ -148,7 +148,7 @@ class _Body:
             else:
                 stride = stride_along(sink.offset, vector)
                 plain = stride in (1, -1) or (across and buffer.role == "local")
-                cost += 1 if plain else 4 if sink in stored else 2 * used
+                cost += 1 if plain else 4 if sink in stored else 3 * used
         steps = self.points / extent * -(-extent // lanes)
         leaving = self.points / extent * (2 + 10 * len(self.reductions) * (not across))
         return steps * (cost + 12 * (self.scanned is vector)) + leaving
@@ -158,7 +158,12 @@ class _Body:
         if stride in (0, 1, -1) or (across and buffer.role == "local" and stride is not None):
             return 0
         shuffled = isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE
-        return 2 * value_of(stride or 0) if shuffled else used + 2
+        return 2 * value_of(stride or 0) if shuffled else 2 * used
+
+    def _is_scattered(self, vector: Axis) -> bool:
+        """Whether some access goes lane by lane, which no more registers would speed up."""
+        offsets = [x.args[0] for x in self.loads] + [sink.offset for sink in self.stage.sinks]
+        return any(stride_along(offset, vector) not in (0, 1, -1) for offset in offsets)
 
     def best_within(self) -> tuple[float, int | None]:
         choices = [i for i, axis in enumerate(self.stage.axes) if not axis.ordered]
@@ -169,7 +174,7 @@ class _Body:
         """Several registers at once give independent chains, which hide latency."""
         chained = self.reductions or self.folded or self.scanned not in (None, vector)
         work = self.points * self.weight * (9 if self.folded else 1) * self.repeats
-        if work < SHORT_RUNNING:
+        if work < SHORT_RUNNING or self._is_scattered(vector):
             registers = 1
         elif self.weight <= LIGHT_BODY:
             registers = 4 if chained and self.scanned is not vector else 1
@@ -230,7 +235,10 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
         rows = Loops(tuple(order))
     else:
         heaviest = max(main, key=lambda body: body.weight * body.points)
-        rows = Loops((*order, across), across, heaviest.lanes(nest.rows[across]))
+        lanes = heaviest.lanes(nest.rows[across])
+        if sum(body.weight for body in main) > HEAVY_BODY:
+            lanes = min(lanes, heaviest.register_lanes)
+        rows = Loops((*order, across), across, lanes)
     stages = tuple(
         body.loops(None if across is not None and body in main else within[body][1])
         for body in bodies
