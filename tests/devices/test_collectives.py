@@ -141,3 +141,11 @@ def test_clear_caches_frees_the_executables_of_pmap():
     assert len(client.live_executables()) > before
     jax.clear_caches()
     assert len(client.live_executables()) == before
+
+
+def test_each_shard_draws_from_its_own_key():
+    def program(platform):
+        draw = on_grid(platform, lambda keys: jax.random.normal(keys[0])[None], P("x"), P("x"))
+        return jax.jit(lambda: draw(jax.random.split(jax.random.key(0), 4)))
+
+    assert_as_on_xla(program)

@@ -231,7 +231,9 @@ class Grouping:
             inner = FROM_MEMORY
             if position >= overwritten:
                 share = _share(op, position, reads)
-                seen = {(op, position, point): n * share // reads for point, n in points.items()}
+                seen = {
+                    (op, position, point): n * share // reads or 1 for point, n in points.items()
+                }
                 inner = Demand(
                     seen, math.gcd(limit, stage_limit(op, position, self._policy)), depth + 1
                 )  # type: ignore[arg-type]
