@@ -1,7 +1,7 @@
 """What the autotuner gains, with a cache of its own.
 
-    python benchmarks/tuner.py recovery      # from the worst schedule, how near the best does it get?
-    python benchmarks/tuner.py workloads     # each workload, untuned and tuned
+    python benchmarks/tuner.py recovery     # how near the best it gets from the worst schedule
+    python benchmarks/tuner.py workloads    # each workload, untuned and tuned
 
 The exit status is 1 if it recovers under 90% of the best speed, makes a workload slower by more
 than the noise, or times anything in a second compile.
@@ -26,7 +26,8 @@ PROBLEMS = {
     "product": """a = f32[256,384] parameter(0) b = f32[384,512] parameter(1)
         ROOT c = f32[256,512] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}""",
     "convolution": """x = f32[8,18,18,32] parameter(0) w = f32[3,3,32,64] parameter(1)
-        ROOT y = f32[8,16,16,64] convolution(x, w), dim_labels=b01f_01io->b01f, window={size=3x3}""",
+        ROOT y = f32[8,16,16,64] convolution(x, w), dim_labels=b01f_01io->b01f,
+            window={size=3x3}""",
     "reduction": """x = f32[256,2048] parameter(0) zero = f32[] constant(0)
         e = f32[256,2048] exponential(x)
         ROOT y = f32[256] reduce(e, zero), dimensions={1}, to_apply=add""",
@@ -103,8 +104,8 @@ def workloads(names: list[str]) -> bool:
         slower = gains[-1] < 1 - max(LEAST_NOISE, before.spread)
         again = len(session.outcomes) > count
         print(
-            f"{name:20}{count:8}{seconds:10.1f}{before.median * 1e3:12.2f}{after.median * 1e3:10.2f}"
-            f"{gains[-1]:7.2f}{'  SLOWER' * slower}{'  TIMED AGAIN' * again}"
+            f"{name:20}{count:8}{seconds:10.1f}{before.median * 1e3:12.2f}"
+            f"{after.median * 1e3:10.2f}{gains[-1]:7.2f}{'  SLOWER' * slower}{'  TIMED AGAIN' * again}"
         )
         passed &= not (slower or again)
     print(f"geometric mean gain {statistics.geometric_mean(gains):.2f}")

@@ -114,7 +114,17 @@ def random_convolution(rng):
             return random_convolution(rng)
         window.append(w), sizes.append(size), outputs.append((span - 1) // stride + 1)
     groups, inputs, filters = rng.choice(
-        [(1, 3, 16), (1, 16, 20), (1, 8, 1), (1, 1, 1), (2, 4, 5), (8, 1, 1), (35, 1, 1), (6, 1, 2)]
+        [
+            (1, 3, 16),
+            (1, 32, 2),
+            (1, 16, 20),
+            (1, 8, 1),
+            (1, 1, 1),
+            (2, 4, 5),
+            (8, 1, 1),
+            (35, 1, 1),
+            (6, 1, 2),
+        ]
     )
     batch, by_batch = rng.choice([1, 3]), rng.random() < 0.3
     if by_batch:

@@ -24,7 +24,8 @@ BIASED = PRODUCT + (
 
 def splat(name, value, type_=OUT):
     scalar = type_.split("[")[0]
-    return f"{name}0 = {scalar}[] constant({value}) {name} = {type_} broadcast({name}0), dimensions={{}} "
+    return f"""{name}0 = {scalar}[] constant({value})
+        {name} = {type_} broadcast({name}0), dimensions={{}} """
 
 
 def gelu(cubic=0.044715):
@@ -57,8 +58,8 @@ FOLDED = {
     "nearly gelu": gelu(0.3),
     "silu": BIASED + f"s = {OUT} logistic(x) ROOT y = {OUT} multiply(x, s)",
     "transposed result": BIASED + "ROOT y = f32[40,24] transpose(x), dimensions={1,0}",
-    "split into heads": BIASED + """h = f32[2,12,5,8] reshape(x)
-        ROOT y = f32[2,5,12,8] transpose(h), dimensions={0,2,1,3}""",
+    "split into heads": BIASED + """h = f32[2,6,2,40] reshape(x)
+        ROOT y = f32[2,2,6,40] transpose(h), dimensions={0,2,1,3}""",
     "narrowed result": BIASED + "ROOT y = bf16[24,40] convert(x)",
     "mask": BIASED + f"""m = pred[24,40] compare(x, d), direction=GT
         ROOT y = ({OUT}, pred[24,40]) tuple(x, m)""",
@@ -108,6 +109,11 @@ NEAR_MISSES = {
     "a slice of the result": (
         PRODUCT + "ROOT y = f32[24,8] slice(d), slice={[0:24], [0:8]}",
         ["slice"],
+    ),
+    "a transpose that chops the rows up": (
+        PRODUCT
+        + "h = f32[24,10,4] reshape(d) ROOT y = f32[10,24,4] transpose(h), dimensions={1,0,2}",
+        ["reshape", "transpose"],
     ),
     "a tiny product": (
         f"a = f32[6,6] parameter(0) ROOT d = f32[6,6] dot(a, a), {CONTRACT}",
@@ -172,7 +178,8 @@ def fp8(left="f8e4m3fn", right="f8e4m3fn", scale="f32[]", precision=""):
     return f"""a = {left}[24,16] parameter(0) b = {right}[16,40] parameter(1)
         s = {scale} parameter(2) t = f32[] parameter(3)
         aw = f32[24,16] convert(a) bw = f32[16,40] convert(b)
-        ss = f32[24,16] broadcast(s), dimensions={{{dimensions}}} ts = f32[16,40] broadcast(t), dimensions={{}}
+        ss = f32[24,16] broadcast(s), dimensions={{{dimensions}}}
+        ts = f32[16,40] broadcast(t), dimensions={{}}
         x = f32[24,16] multiply(ss, aw) w = f32[16,40] divide(bw, ts)
         d = {OUT} dot(x, w), {CONTRACT}{precision} """
 

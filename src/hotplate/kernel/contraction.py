@@ -123,3 +123,14 @@ def merged(dimensions: Iterable[Dimension]) -> tuple[Dimension, ...]:
         else:
             kept.append(inner)
     return tuple(kept)
+
+
+def trailing_run(dimensions: tuple[Dimension, ...]) -> tuple[Dimension, ...]:
+    """The last few dimensions, as many as are one to every array of the epilogue."""
+    start = len(dimensions) - 1
+    while start > 0:
+        outer, inner = dimensions[start - 1 : start + 1]
+        if outer.strides[2:] != tuple([s * inner.extent for s in inner.strides[2:]]):
+            break
+        start -= 1
+    return dimensions[start:]

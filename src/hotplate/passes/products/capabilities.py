@@ -16,6 +16,9 @@ FP8_TYPES = frozenset(t for t in DTYPES.values() if t.is_float and t.bits == 8) 
 LEAST_MULTIPLY_ADDS = 1000
 """A product with less work for each element of its batch is left to the loop nests."""
 
+LEAST_MATRIX = 17
+"""So is one with a smaller operand, such as a rotation of many points."""
+
 
 class Capabilities(NamedTuple):
     fp8_operands: frozenset[DType]
@@ -72,6 +75,9 @@ def deserves_kernel(op: Op, capabilities: Capabilities) -> bool:
         numbers = op.attrs["dimensions"]
         depth = math.prod([lhs.shape[d] for d in numbers.lhs_contracting])
         outputs = math.prod(op.shape[len(numbers.lhs_batch) :])
+        batch = op.array.size // max(outputs, 1)
+        if min(lhs.array.size, rhs.array.size) < batch * LEAST_MATRIX:
+            return False
     else:
         if is_depthwise(op) and not capabilities.depthwise:
             return False

@@ -33,7 +33,9 @@ def normalise(b: Builder, op: Op, capabilities: Capabilities) -> Op:
     if dilated and all(w.stride == w.window_dilation == 1 for w in dilated):
         return _by_phases(b, op, kernel, window, capabilities)
     if is_depthwise(op):
-        x, labels = _channels_last(b, x, labels, grouped_dimension(op))
+        x, labels = _made_minor(b, x, labels, grouped_dimension(op))
+    elif _has_few_channels(op) and any(w.low > 0 or w.high > 0 for w in window):
+        x, labels = _made_minor(b, x, labels, labels.input_spatial[-1])
     if dilated or not (is_depthwise(op) and _fits_edges(x, labels, window)):
         x = _padded(b, x, labels.input_spatial, window)
         window = [w._replace(low=0, high=0, base_dilation=1) for w in window]
@@ -41,10 +43,17 @@ def normalise(b: Builder, op: Op, capabilities: Capabilities) -> Op:
     return b.emit("convolution", (x, kernel), op.type, **attrs)
 
 
-def _channels_last(
-    b: Builder, x: Op, labels: ConvolutionDimensions, channels: int
+def _has_few_channels(op: Op) -> bool:
+    """Whether only positions can fill a vector. They are then made contiguous, while padding."""
+    labels, groups = op.attrs["dim_labels"], op.attrs["feature_group_count"]
+    inputs = op.operands[1].shape[labels.kernel_input_feature]
+    return bool(op.shape[labels.output_feature] <= 4 * groups and inputs < 16)
+
+
+def _made_minor(
+    b: Builder, x: Op, labels: ConvolutionDimensions, minor: int
 ) -> tuple[Op, ConvolutionDimensions]:
-    order = [d for d in range(len(x.shape)) if d != channels] + [channels]
+    order = [d for d in range(len(x.shape)) if d != minor] + [minor]
     return b.transpose(x, order), labels._replace(
         input_batch=order.index(labels.input_batch),
         input_feature=order.index(labels.input_feature),

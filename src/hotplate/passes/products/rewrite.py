@@ -9,7 +9,7 @@ from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.rewriting import map_computations, remove_dead_code
 from hotplate.ir.types import ArrayType
-from hotplate.kernel.contraction import MOST_ARRAYS
+from hotplate.kernel.contraction import MOST_ARRAYS, Contraction, size_of, trailing_run
 from hotplate.kernel.contraction_lowering import PRODUCTS, lower_contraction
 from hotplate.kernel.views import NotStrided
 from hotplate.passes.context import PassContext
@@ -20,6 +20,8 @@ from hotplate.passes.products.capabilities import (
     is_depthwise,
 )
 from hotplate.passes.products.selection import Group, Selection
+
+_LONG_RUN = 32
 
 
 class _Kernel(NamedTuple):
@@ -57,15 +59,32 @@ def _is_ready(op: Op, capabilities: Capabilities) -> bool:
 
 
 def _choose(selection: Selection, product: Op, bodies: dict[Hashable, Computation]) -> _Kernel:
+    best: tuple[int, Group, Computation, list[Op]] | None = None
     for group in selection.choices(product):
         body, operands = _extract(group, selection.position, bodies)
         try:
-            if len(lower_contraction(body).kernel.arrays) <= MOST_ARRAYS:
-                break
+            kernel = lower_contraction(body).kernel
         except NotStrided:
             continue
+        run = _minor_run(kernel)
+        if len(kernel.arrays) <= MOST_ARRAYS and (best is None or run > best[0]):
+            best = run, group, body, operands
+        if best and best[0] == _LONG_RUN:
+            break
+    assert best, "a product alone always has strides"
+    _, group, body, operands = best
     selection.accept(group)
     return _Kernel(body, operands, group.outputs, product)
+
+
+def _minor_run(kernel: Contraction) -> int:
+    """How many outputs can be stored together, up to enough. An epilogue may not chop that up."""
+    output = len(kernel.arrays) - 1
+    for group in (kernel.rows, kernel.columns):
+        run = trailing_run(group)
+        if run != group and run[-1].strides[output] == 1:
+            return min(size_of(run), _LONG_RUN)
+    return _LONG_RUN
 
 
 def _extract(

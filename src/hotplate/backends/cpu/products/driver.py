@@ -135,7 +135,7 @@ class _Task:
             columns = b.minimum(grid.block_columns, header.columns - column)
             self.place_arrays(band // row_blocks, row, rows, column)
             with b.loop(0, header.depth, header.depth_block, nonempty=True) as start:
-                self.multiply_block(rows, columns, start)
+                self.multiply_block(rows, column, columns, start)
 
     def place_arrays(self, batch: Value, row: Value, rows: Value, column: Value) -> None:
         b = self.b
@@ -161,7 +161,7 @@ class _Task:
             total.value += b.minimum(b.maximum(index, 0), limit) * stride
         return total.value
 
-    def multiply_block(self, rows: Value, columns: Value, start: Value) -> None:
+    def multiply_block(self, rows: Value, column: Value, columns: Value, start: Value) -> None:
         b, header = self.b, self.header
         depth = b.minimum(header.depth_block, header.depth - start)
         self.tabulate(records.LHS_DEPTH, header.lhs_depth, 0, start, depth)
@@ -169,14 +169,13 @@ class _Task:
         with b.if_(header.edge_depth.ne(0)):
             self.tabulate(records.EDGE_DEPTH, header.edge_depth, 0, start, depth)
 
-        rhs = b.variable(b.load(self.table(records.ARRAY_ROWS + RHS)))
         with b.if_(header.rhs_packing.ne(0)):
-            self.tabulate(records.RHS_COLUMNS, header.rhs_columns, rhs.value, 0, columns)
+            first = b.load(self.table(records.ARRAY_ROWS + RHS))
+            self.tabulate(records.RHS_COLUMNS, header.rhs_columns, first, column, columns)
             outer, inner = self.table(records.RHS_DEPTH), self.table(records.RHS_COLUMNS)
             packed = self.scratch + records.PACKED_RHS
             self.pack(_PACK_RHS, header.rhs_packing, packed, outer, depth, inner, columns)
             self.repack_depth(records.RHS_DEPTH, header.rhs_packing, depth)
-            rhs.value = b.address(packed)
 
         lhs_rows = b.variable(self.table(records.ARRAY_ROWS + LHS))
         with b.if_(header.lhs_packing.ne(0)):
@@ -187,16 +186,25 @@ class _Task:
             self.repack_depth(records.LHS_DEPTH, header.lhs_packing, depth)
             lhs_rows.value = self.table(records.PACKED_ROWS)
 
-        finish = b.load(b.shared(S64) + _FINISH)
-        finishing = (start + depth).eq(header.depth) & finish.ne(0)
-        with b.loop(0, rows, header.strip, nonempty=True) as row:
-            tables, sums = self.table(0), self.table(header.sums) + row
-            place = (tables, self.words, row)
-            self.call(
-                _MULTIPLY, *place, sums, columns, lhs_rows.value + row, rhs.value, depth, start
-            )
+        self.multiply_strips(lhs_rows.value, rows, columns, start, depth)
+
+    def multiply_strips(
+        self, lhs_rows: Pointer, rows: Value, columns: Value, start: Value, depth: Value
+    ) -> None:
+        b, header = self.b, self.header
+        finishing = (start + depth).eq(header.depth) & b.load(b.shared(S64) + _FINISH).ne(0)
+        done, left = b.variable(b.const(0)), b.variable(header.matrix_rows)
+        with b.do_while(lambda: done.value < rows):
+            row = done.value
+            count = b.minimum(b.minimum(header.strip, left.value), rows - row)
+            rhs = b.load_pointer(self.table(records.ARRAY_ROWS + RHS), row, U8)
+            rhs = b.select(header.rhs_packing.ne(0), self.scratch + records.PACKED_RHS, rhs)
+            strip = (self.table(0), self.words, row, self.table(header.sums) + row, columns)
+            self.call(_MULTIPLY, *strip, lhs_rows + row, rhs, depth, start)
             with b.if_(finishing):
-                self.call(_FINISH, *place, sums, columns, b.minimum(header.strip, rows - row))
+                self.call(_FINISH, *strip, count)
+            done.value += count
+            left.value = b.select(left.value.eq(count), header.matrix_rows, left.value - count)
 
     def pack(self, routine: int, packing: Value, packed: Pointer, *block: Value) -> None:
         self.call(routine, self.words + packing, packed, *block)

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products import schedule as choices
+from hotplate.backends.cpu.products.orientation import orientations, walk_of
 from hotplate.backends.cpu.products.records import Grid, Header, Packing, Placement
 from hotplate.backends.cpu.products.routines import Access, Entry, Finish, Multiply, Pack
-from hotplate.backends.cpu.products.schedule import Schedule, even_block, round_up, walk_of
+from hotplate.backends.cpu.products.schedule import Schedule, even_block, round_up
 from hotplate.backends.protocol import Launch, Unit
 from hotplate.kernel.contraction import Contraction, Dimension, size_of
 from hotplate.kernel.form import KernelCall
@@ -45,14 +46,17 @@ class _Writer:
         self.problem: Contraction = call.kernel
         problem = self.problem
         self.schedule, self.target = schedule, target
-        self.way = way = choices.orientations(problem)[schedule.orientation]
+        way = orientations(problem)[schedule.orientation]
+        self.cycles = choices.cycles(problem, way, schedule, target)
+        self.working = choices.working_type(problem, way)
+        self.row_unit = choices.row_unit(way, schedule, target.lanes(problem.accumulator))
+        if schedule.stacked:
+            way = way._replace(batch=(), rows=(*way.batch, *way.rows))
+        self.way = way
         self.size, self.lanes = problem.accumulator.itemsize, target.lanes(problem.accumulator)
         self.width = choices.tile_columns(way.form, schedule.tile_vectors, self.lanes)
-        self.rows, self.columns, self.depth = (
-            size_of(way.rows),
-            way.column.extent,
-            size_of(way.depth),
-        )
+        self.rows, self.columns = size_of(way.rows), way.column.extent
+        self.depth = size_of(way.depth)
         self.words: list[int] = []
         self.first_word = records.HEADER_WORDS + len(call.constants) // 8
         self.positions: dict[tuple[int, ...], int] = {}
@@ -61,11 +65,13 @@ class _Writer:
             way.form == "inner" and self.depth % self.lanes != 0
         )
         in_place = self.ragged or not uneven
-        self.addend = self.only_addend() if in_place else None
+        # The rows that fill up a stacked matrix's last strip are the next one's, and are written.
+        spoils_input = schedule.stacked and call.reusable
+        self.addend = self.only_addend() if in_place and not spoils_input else None
         self.sums_output = self.output_for_sums(call) if in_place else None
 
     def only_addend(self) -> int | None:
-        """The input, if all that the epilogue does is add one, which a tile can do as it is stored."""
+        """The input, if the epilogue only adds one, which a tile can do as it is stored."""
         epilogue = self.problem.epilogue
         if len(epilogue.inputs) != 1 or len(epilogue.outputs) != 1:
             return None
@@ -93,23 +99,21 @@ class _Writer:
 
     def entry(self) -> Entry:
         problem, way, schedule = self.problem, self.way, self.schedule
-        lhs, rhs, wide = (
-            problem.arrays[way.lhs].dtype,
-            problem.arrays[way.rhs].dtype,
-            problem.accumulator,
-        )
+        lhs, rhs, wide = problem.arrays[way.lhs].dtype, problem.arrays[way.rhs].dtype, self.working
         pack_lhs = pack_rhs = finish = None
         if schedule.pack_lhs:
-            pack_lhs, lhs = Pack(choices.lhs_copying(way, self.lanes)[0], lhs, wide), wide
+            pack_lhs, lhs = Pack(way.lhs_copying(self.lanes)[0], lhs, wide), wide
         if schedule.pack_rhs:
-            pack_rhs, rhs = Pack(choices.rhs_copying(way, self.lanes), rhs, wide), wide
+            pack_rhs, rhs = Pack(way.rhs_copying(self.lanes), rhs, wide), wide
         epilogue = problem.epilogue
         if not (self.sums_output and (self.addend or epilogue.outputs == (epilogue.product,))):
             accesses = tuple(map(self.access, range(2, len(problem.arrays))))
             finish = Finish(
                 epilogue, accesses, self.target.has_masks or self.columns % self.lanes != 0
             )
-        multiply = Multiply(way.form, *schedule[1:3], lhs, rhs, wide, self.ragged)
+        multiply = Multiply(
+            way.form, *schedule[1:3], lhs, rhs, wide, problem.accumulator, self.ragged
+        )
         maxima = tuple(problem.arrays[problem.first_output + i].argument for i in epilogue.maxima)
         return Entry((multiply, pack_lhs, pack_rhs, finish), maxima)
 
@@ -138,13 +142,14 @@ class _Writer:
             depth=self.depth,
             depth_block=schedule.block_depth,
             strip=schedule.tile_rows,
+            matrix_rows=self.row_unit if schedule.stacked else _ENDLESS,
             grids=self.put(word for grid in grids for word in grid),
             last_grid=len(grids) - 1,
             arrays=self.put(word for placement in placements for word in placement),
             array_count=len(placements),
             lhs_depth=self.walk_in(way.depth, way.lhs),
             rhs_depth=self.walk_in(way.depth, way.rhs),
-            rhs_columns=self.walk_in([way.column], way.rhs),
+            rhs_columns=self.walk_in(way.columns, way.rhs),
             rhs_panel_stride=panel_stride,
             lhs_packing=lhs_packing,
             lhs_depth_is_inner=depth_is_inner,
@@ -160,7 +165,7 @@ class _Writer:
 
     def placement(self, number: int) -> Placement[int]:
         way, array = self.way, self.problem.arrays[number]
-        size = array.dtype.itemsize
+        size, by_table = array.dtype.itemsize, number == way.rhs and self.schedule.pack_rhs
         starts = [
             word
             for start in array.starts
@@ -169,7 +174,7 @@ class _Writer:
         return Placement(
             array.argument,
             array.offset * size,
-            way.column.strides[number] * size,
+            0 if by_table else way.column.strides[number] * size,
             self.walk_in(way.batch, number),
             self.walk_in(way.rows, number),
             self.put((len(array.starts), *starts)),
@@ -195,7 +200,7 @@ class _Writer:
         if not self.schedule.pack_lhs:
             return 0, False, 0
         size, lanes, depth = self.size, self.lanes, self.schedule.block_depth
-        if choices.lhs_copying(self.way, lanes)[1]:
+        if self.way.lhs_copying(lanes)[1]:
             line = (depth | lanes) * size  # An odd number of vectors spreads rows over the cache.
             packing = Packing(line, _NO_PANELS, 0, self.walk([(_ENDLESS, size)]))
             return self.put(packing), True, self.walk([(_ENDLESS, line)])
@@ -213,9 +218,7 @@ class _Writer:
         return self.walk([(_ENDLESS, 0), (schedule.tile_rows, line)])
 
     def grids(self) -> list[Grid[int]]:
-        worthwhile = (
-            choices.cycles(self.problem, self.way, self.schedule, self.target) / _LEAST_TASK_CYCLES
-        )
+        worthwhile = self.cycles / _LEAST_TASK_CYCLES
         grids = [self.grid(1)]
         while len(grids) <= _MOST_DOUBLINGS and 1 << len(grids) <= worthwhile:
             threads = 1 << len(grids)
@@ -226,14 +229,15 @@ class _Writer:
     def grid(self, parts: int) -> Grid[int]:
         """At least `parts` tasks, from halving whichever side of a block is longer."""
         schedule, batch = self.schedule, size_of(self.way.batch)
-        unit = choices.row_unit(self.way, schedule, self.lanes)
         rows, columns = schedule.block_rows, schedule.block_columns
         while True:
             down, across = -(-self.rows // rows), -(-self.columns // columns)
             tasks = batch * down * across
             if tasks >= 8 * parts or (tasks >= parts and (parts > 2 or tasks % parts == 0)):
                 break
-            fewer_rows = even_block(self.rows, -(-self.rows // (down + 1 + down // 4)), unit)
+            fewer_rows = even_block(
+                self.rows, -(-self.rows // (down + 1 + down // 4)), self.row_unit
+            )
             fewer_columns = even_block(
                 self.columns, -(-self.columns // (across + 1 + across // 4)), self.width
             )

@@ -28,7 +28,7 @@ class _Block:
         self.b = b = module.function(
             pack.symbol, [[S64], [U8], [S64], S64, [S64], S64], export=True
         )
-        self.source, self.dtype = pack.source, pack.accumulator
+        self.source, self.dtype = pack.source, pack.working
         self.lanes = module.target.lanes(self.dtype)
         layout = Fields(b, Packing, b.parameters[0])
         self.outer_stride, self.panel_stride = layout.outer_stride, layout.panel_stride

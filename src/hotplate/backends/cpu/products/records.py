@@ -46,6 +46,8 @@ class Header(NamedTuple, Generic[T]):
     depth_block: T
     strip: T
     """The rows in a tile."""
+    matrix_rows: T
+    """A strip ends after each run of this many rows, where the right operand may be another."""
     grids: T
     """A list with a `Grid` for 1, 2, 4 and so on to 2 ** `last_grid` threads."""
     last_grid: T

@@ -38,27 +38,29 @@ class Multiply:
     vectors: int
     lhs: DType
     rhs: DType
+    working: DType
+    """What a tile computes in, before it joins the sums."""
     accumulator: DType
     ragged: bool
     """Whether the right operand may end within a tile."""
 
     @property
     def symbol(self) -> str:
-        types = f"{self.lhs}_{self.rhs}_{self.accumulator}"
+        types = f"{self.lhs}_{self.rhs}_{self.working}_{self.accumulator}"
         return f"multiply_{self.form}_{self.rows}x{self.vectors}_{types}{'_ragged' * self.ragged}"
 
 
 @dataclass(frozen=True)
 class Pack:
-    """Copies a block of an operand into panels of the accumulator's type."""
+    """Copies a block of an operand into panels of the type that tiles compute in."""
 
     copying: Copying
     source: DType
-    accumulator: DType
+    working: DType
 
     @property
     def symbol(self) -> str:
-        return f"pack_{self.copying}_{self.source}_{self.accumulator}"
+        return f"pack_{self.copying}_{self.source}_{self.working}"
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,19 @@ order of every sum.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hotplate.backends.cpu.products import records
-from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Copying, Form
-from hotplate.kernel.contraction import LHS, RHS, Contraction, Dimension, merged, size_of
+from hotplate.backends.cpu.products.orientation import Orientation, orientations
+from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Form
+from hotplate.ir.types import F32, S32, DType
+from hotplate.kernel.contraction import Contraction, size_of
 from hotplate.targets.cpu import CpuTarget
 
-TASK_CYCLES = 250
+_TASK_CYCLES = 500
+_EXACT_BYTE_DEPTH = 256
+"""How many products of bytes an f32 can add up without rounding."""
 _FEW_ROWS = 16
 """Up to this many rows, reading the right operand once is all that matters."""
 
@@ -31,18 +35,6 @@ _TILES: dict[tuple[Form, int], tuple[tuple[int, int], ...]] = {
 _PACKING_CYCLES = {"along": 0.2, "across": 0.45, "scattered": 1.5}
 
 
-class Orientation(NamedTuple):
-    """A contraction with one dimension of columns. Its operands may have changed places."""
-
-    form: Form
-    lhs: int
-    rhs: int
-    batch: tuple[Dimension, ...]
-    rows: tuple[Dimension, ...]
-    column: Dimension
-    depth: tuple[Dimension, ...]
-
-
 class Schedule(NamedTuple):
     orientation: int
     """Its position among `orientations`."""
@@ -53,62 +45,8 @@ class Schedule(NamedTuple):
     block_depth: int
     pack_lhs: bool
     pack_rhs: bool
-
-
-def orientations(problem: Contraction) -> list[Orientation]:
-    """The ways to lay a problem out that are worth a look."""
-    depth, found = problem.depth, []
-    for channel in problem.batch:
-        if channel.strides[LHS] == 1 and (problem.edges or channel.strides[RHS] == 1):
-            others = (*[d for d in problem.batch if d is not channel], *problem.columns)
-            found.append(Orientation("channels", LHS, RHS, others, problem.rows, channel, depth))
-    if problem.edges:
-        return found
-    still = Dimension(1, (0,) * len(problem.arrays))
-    for lhs, rhs, rows, columns in (
-        (LHS, RHS, problem.rows, problem.columns),
-        (RHS, LHS, problem.columns, problem.rows),
-    ):
-        for column in columns or (() if rows else (still,)):
-            if column is still or column is columns[-1] or column.strides[rhs] == 1:
-                batch = (*problem.batch, *[d for d in columns if d is not column])
-                order = _contiguous_last(depth, rhs if column.strides[rhs] != 1 else lhs)
-                found.append(Orientation("outer", lhs, rhs, batch, rows, column, order))
-                if len(depth) == 1 and depth[0].strides[:2] == (1, 1):
-                    found.append(Orientation("inner", lhs, rhs, batch, rows, column, depth))
-    if not problem.columns and problem.rows:
-        found.append(Orientation("outer", LHS, RHS, problem.batch, problem.rows, still, depth))
-    return found
-
-
-def _contiguous_last(depth: tuple[Dimension, ...], array: int) -> tuple[Dimension, ...]:
-    return merged(sorted(depth, key=lambda dimension: dimension.strides[array] == 1))
-
-
-def walk_of(dimensions: Sequence[Dimension], array: int) -> tuple[Dimension, ...]:
-    """Some dimensions as one array sees them."""
-    return merged([Dimension(d.extent, (d.strides[array],)) for d in dimensions])
-
-
-def _in_runs(dimensions: Sequence[Dimension], array: int, run: int) -> bool:
-    """Whether each aligned group of `run` points is contiguous."""
-    walk = walk_of(dimensions, array)
-    return bool(walk) and walk[-1].strides == (1,) and (len(walk) == 1 or not walk[-1].extent % run)
-
-
-def rhs_copying(way: Orientation, lanes: int) -> Copying:
-    if way.column.strides[way.rhs] == 1 or way.column.extent == 1:
-        return "along"
-    if _in_runs(way.depth, way.rhs, ACROSS_RUN) and min(size_of(way.depth), lanes) >= ACROSS_RUN:
-        return "across"
-    return "scattered"
-
-
-def lhs_copying(way: Orientation, lanes: int) -> tuple[Copying, bool]:
-    """How to copy, and whether the depth is the inner side."""
-    if _in_runs(way.depth, way.lhs, lanes):
-        return "along", True
-    return ("along", False) if _in_runs(way.rows, way.lhs, lanes) else ("scattered", True)
+    stacked: bool = False
+    """Whether a block holds several whole matrices of the batch, one below the other."""
 
 
 def tile_columns(form: Form, vectors: int, lanes: int) -> int:
@@ -124,9 +62,19 @@ def even_block(total: int, largest: int, multiple: int) -> int:
     return round_up(-(-total // -(-total // largest)), multiple)
 
 
+def working_type(problem: Contraction, way: Orientation) -> DType:
+    """Floats multiply three times as fast as integers do, and are exact for blocks of bytes."""
+    small = all(array.dtype.itemsize == 1 for array in problem.arrays[:2])
+    return (
+        F32 if problem.accumulator is S32 and small and way.form == "outer" else problem.accumulator
+    )
+
+
 def row_unit(way: Orientation, schedule: Schedule, lanes: int) -> int:
     """What a block's rows must be a multiple of."""
-    in_vectors = schedule.pack_lhs and not lhs_copying(way, lanes)[1]
+    if schedule.stacked:
+        return size_of(way.rows)
+    in_vectors = schedule.pack_lhs and not way.lhs_copying(lanes)[1]
     return math.lcm(schedule.tile_rows, lanes) if in_vectors else schedule.tile_rows
 
 
@@ -142,6 +90,7 @@ def candidates(problem: Contraction, target: CpuTarget) -> list[Schedule]:
     for way, wish in likely[:3]:
         wish = fitted(problem, way, wish, target)
         variants = (
+            wish._replace(stacked=not wish.stacked),
             wish._replace(pack_rhs=not wish.pack_rhs),
             wish._replace(pack_lhs=not wish.pack_lhs),
             wish._replace(block_depth=wish.block_depth * 2),
@@ -157,15 +106,16 @@ def fitted(problem: Contraction, way: Orientation, wish: Schedule, target: CpuTa
     """The nearest schedule that is legal, and whose blocks fit the scratch memory."""
     lanes, depth = target.lanes(problem.accumulator), size_of(way.depth)
     width = tile_columns(way.form, wish.tile_vectors, lanes)
-    narrow = problem.arrays[way.lhs].dtype is not problem.accumulator
     wish = wish._replace(
-        pack_lhs=way.form == "outer" and (wish.pack_lhs or narrow),
-        pack_rhs=way.form != "inner" and (wish.pack_rhs or rhs_copying(way, lanes) != "along"),
+        pack_lhs=(way.form == "outer" and wish.pack_lhs) or _must_pack_lhs(problem, way),
+        pack_rhs=way.form != "inner" and (wish.pack_rhs or not way.is_rhs_direct),
     )
     deepest = records.MOST_CHANNEL_DEPTH if way.form == "channels" else records.MOST_ENTRIES
+    if working_type(problem, way) is not problem.accumulator:
+        deepest = _EXACT_BYTE_DEPTH
     run = max(lanes, ACROSS_RUN)
     block_depth = even_block(depth, min(max(wish.block_depth, run), deepest), run)
-    if wish.pack_rhs and rhs_copying(way, lanes) == "across":
+    if wish.pack_rhs and way.rhs_copying(lanes) == "across":
         while 0 < depth % block_depth < ACROSS_RUN:  # The last block must hold a whole run.
             block_depth = (
                 block_depth - run if block_depth > run else min(round_up(depth, run), deepest)
@@ -180,9 +130,22 @@ def fitted(problem: Contraction, way: Orientation, wish: Schedule, target: CpuTa
         most_rows = min(most_rows, elements // (block_depth + 2 * lanes) - lanes)
     if block_depth < depth:
         most_rows = min(most_rows, elements // (columns + lanes))
+    wish = wish._replace(stacked=wish.stacked and block_depth >= depth and _can_stack(way, wish))
     unit = row_unit(way, wish, lanes)
-    rows = even_block(size_of(way.rows), max(most_rows // unit, 1) * unit, unit)
+    total = size_of(way.rows) * (size_of(way.batch) if wish.stacked else 1)
+    rows = even_block(total, max(most_rows // unit, 1) * unit, unit)
     return wish._replace(block_rows=rows, block_columns=columns, block_depth=block_depth)
+
+
+def _must_pack_lhs(problem: Contraction, way: Orientation) -> bool:
+    if way.form == "outer":
+        return problem.arrays[way.lhs].dtype is not problem.accumulator
+    return way.form == "inner" and not way.is_contiguous_in_depth(way.lhs)
+
+
+def _can_stack(way: Orientation, schedule: Schedule) -> bool:
+    in_place = not (schedule.pack_lhs or schedule.pack_rhs)
+    return in_place and bool(way.batch) and size_of(way.rows) <= 64
 
 
 def cycles(problem: Contraction, way: Orientation, schedule: Schedule, target: CpuTarget) -> float:
@@ -195,13 +158,16 @@ def cycles(problem: Contraction, way: Orientation, schedule: Schedule, target: C
     else:
         loads = rows * vectors + rows + vectors if way.form == "channels" else rows + vectors + 2
         tile = k * max(rows * vectors // 2, loads) + rows * (vectors + 1) + 20
-    total: float = TASK_CYCLES + -(-m // rows) * (-(-n // width) * tile + 20) + n * k / 6
+    total: float = 40 if schedule.stacked else _TASK_CYCLES
+    total += -(-m // rows) * (-(-n // width) * tile + 40) + n * k / 6
     if schedule.pack_rhs:
-        total += _PACKING_CYCLES[rhs_copying(way, lanes)] * round_up(n, lanes) * k
+        total += _PACKING_CYCLES[way.rhs_copying(lanes)] * round_up(n, lanes) * k
     if schedule.pack_lhs:
-        total += _PACKING_CYCLES[lhs_copying(way, lanes)[0]] * m * k
-    strided = sum(stride not in (0, 1) for stride in way.column.strides[2 : len(problem.arrays)])
-    return size_of(way.batch) * (total + 2 * strided * m * n)
+        total += _PACKING_CYCLES[way.lhs_copying(lanes)[0]] * m * k
+    # Lanes that are far apart compete for the same few places in the cache.
+    strides = way.column.strides[2 : len(problem.arrays)]
+    total += m * n * sum(6 if abs(s) >= 1024 else 2 for s in strides if s not in (0, 1))
+    return size_of(way.batch) * total
 
 
 def _cycles_of(wish: tuple[float, Orientation, Schedule]) -> float:
@@ -215,6 +181,9 @@ def _wishes(
     for number, way in enumerate(orientations(problem)):
         for rank, tile in enumerate(_TILES[way.form, target.registers]):
             wish = Schedule(number, *tile, *_blocking(problem, way, tile, target))
+            wish = wish._replace(
+                stacked=wish.block_depth >= size_of(way.depth) and _can_stack(way, wish)
+            )
             # The first tiles are the likeliest to have been compiled already.
             yield cycles(problem, way, wish, target) * (1 + 0.03 * rank), way, wish
 
@@ -223,15 +192,15 @@ def _blocking(
     problem: Contraction, way: Orientation, tile: tuple[int, int], target: CpuTarget
 ) -> tuple[int, int, int, bool, bool]:
     """A block's rows, columns and depth, and whether to pack each operand."""
+    pack_lhs = _must_pack_lhs(problem, way)
     if way.form == "inner":
-        return 64, 512, records.MOST_ENTRIES, False, False
+        return 256, 512, records.MOST_ENTRIES, pack_lhs, False
     wide = problem.accumulator
     lanes, size = target.lanes(wide), wide.itemsize
     m, n, k = size_of(way.rows), way.column.extent, size_of(way.depth)
     lhs_step, rhs_step = (abs(way.depth[-1].strides[i]) * size if k > 1 else 0 for i in way[1:3])
     ragged = n % tile_columns(way.form, tile[1], lanes) != 0
-    direct = rhs_copying(way, lanes) == "along"
-    pack_lhs = way.form == "outer" and problem.arrays[way.lhs].dtype is not wide
+    direct = way.is_rhs_direct
     if direct and (m <= _FEW_ROWS or way.form == "channels"):
         pack_rhs = ragged and not target.has_masked_moves
         if way.form == "outer" and k * rhs_step > target.l2_bytes:
@@ -240,10 +209,11 @@ def _blocking(
     compact = rhs_step <= 4 * target.line_bytes or (
         m <= 64 and k * rhs_step <= target.l2_bytes // 2
     )
+    ragged &= m > 64 or not target.has_masks
     pack_rhs = not (direct and compact) or ragged or problem.arrays[way.rhs].dtype is not wide
     depth = 2048 // size
     if lhs_step > 2 * target.line_bytes:
         # Each step of the depth has a cache line of its own, and few of those fit together.
-        pack_lhs |= n >= 256 and k > 64 and _in_runs(way.rows, way.lhs, lanes)
+        pack_lhs |= n >= 256 and k > 64 and not way.lhs_copying(lanes)[1]
         depth = 128 if pack_lhs else 64
     return 1024, target.l2_bytes // 2 // size // max(min(depth, k), 128), depth, pack_lhs, pack_rhs

@@ -9,7 +9,7 @@ from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products.loops import Fields, beside, each_vector, load_as
 from hotplate.backends.cpu.products.routines import INNER_COLUMNS, Multiply
 from hotplate.backends.protocol import Source
-from hotplate.ir.types import S64, U8
+from hotplate.ir.types import S64, U8, DType
 from hotplate.targets.cpu import CpuTarget
 
 Masks = Sequence[Value | None]
@@ -36,7 +36,7 @@ class _Strip:
         self.rhs: Pointer = b.parameters[6]
         self.depth: Value = b.parameters[7]
         self.start: Value = b.parameters[8]
-        self.lanes = module.target.lanes(tile.accumulator)
+        self.lanes = module.target.lanes(tile.working)
 
     def outer(self) -> None:
         """Each step multiplies one element from each row by a few vectors of the right operand."""
@@ -92,19 +92,22 @@ class _Strip:
     def inner(self) -> None:
         """Each step multiplies vectors along the depth, whose lanes are added up at the end."""
         b, tile, lanes = self.b, self.tile, self.lanes
-        skip = self.entry(self.tables, records.LHS_DEPTH)
-        rows = [b.load_pointer(self.lhs_rows, r, U8) + skip for r in range(tile.rows)]
-        first = self.rhs + self.entry(self.tables, records.RHS_DEPTH)
+        rows = [b.load_pointer(self.lhs_rows, r, U8) for r in range(tile.rows)]
         stride = self.header.rhs_panel_stride
         with b.loop(0, self.columns, INNER_COLUMNS, nonempty=True) as column:
             indices = [b.minimum(column + c, self.columns - 1) for c in range(INNER_COLUMNS)]
-            columns = [(first + index * stride).view(tile.rhs) for index in indices]
+            columns = [self.rhs + index * stride for index in indices]
             sums = self.zeros(INNER_COLUMNS)
 
             def step(k: Value, mask: Value | None) -> None:
-                right = [load_as(b, start + k, tile.accumulator, lanes, mask) for start in columns]
+                def read(start: Pointer, offset: Value, dtype: DType) -> Value:
+                    return load_as(b, beside(b, start, offset, dtype), tile.working, lanes, mask)
+
+                offset = self.entry(self.tables + k, records.RHS_DEPTH)
+                right = [read(start, offset, tile.rhs) for start in columns]
+                offset = self.entry(self.tables + k, records.LHS_DEPTH)
                 for row, row_sums in zip(rows, sums):
-                    left = load_as(b, row.view(tile.lhs) + k, tile.accumulator, lanes, mask)
+                    left = read(row, offset, tile.lhs)
                     self.add_products(row_sums, [left] * INNER_COLUMNS, right)
 
             each_vector(b, self.depth, lanes, step, tile.ragged)
@@ -125,7 +128,7 @@ class _Strip:
         return self.b.load(beside(self.b, step, 8 * table * records.TABLE_WORDS, S64))
 
     def zeros(self, width: int) -> list[list[Variable[Value]]]:
-        zero = self.b.const(0, self.tile.accumulator, self.lanes)
+        zero = self.b.const(0, self.tile.working, self.lanes)
         return [[self.b.variable(zero) for _ in range(width)] for _ in range(self.tile.rows)]
 
     def masks(self, column: Value) -> Masks:
@@ -137,7 +140,7 @@ class _Strip:
 
     def vectors(self, start: Pointer, masks: Masks) -> list[Value]:
         return [
-            load_as(self.b, start + v * self.lanes, self.tile.accumulator, self.lanes, mask)
+            load_as(self.b, start + v * self.lanes, self.tile.working, self.lanes, mask)
             for v, mask in enumerate(masks)
         ]
 
@@ -153,6 +156,7 @@ class _Strip:
         The rows that fill up a last strip lie on its last true row, which is thus stored last.
         """
         b, lanes = self.b, sums[0][0].value.lanes
+        sums = [[b.variable(x.value.to(self.tile.accumulator)) for x in row] for row in sums]
 
         def places(table: Pointer) -> Iterator[tuple[Variable[Value], Pointer, Value | None]]:
             for r in reversed(range(len(sums))):
