@@ -40,8 +40,20 @@ _SIGNATURES = {
     "GetBufferStart": (c_void_p, c_void_p),
     "GetBufferSize": (c_size_t, c_void_p),
     "DisposeMemoryBuffer": (None, c_void_p),
+    "SetCommandLine": (None, c_char_p, c_char_p),
     "DisposeString": (None, c_char_p),
 }  # fmt: skip
+
+# Steps of code generation that take about a quarter of its time, and find little in our code.
+# LLVM has only process-wide switches for them. None changes what a program computes.
+_SKIPPED = (
+    "disable-lsr", "disable-constant-hoisting", "disable-partial-libcall-inlining",
+    "disable-mergeicmps", "disable-select-optimize", "disable-replace-with-vec-lib",
+    "disable-postra-machine-licm",
+    "disable-early-taildup", "disable-tail-duplicate", "disable-ssc",
+    "disable-x86-domain-reassignment", "disable-x86-lea-opt", "x86-machine-combiner=0",
+    "x86-cmov-converter=0", "combiner-store-merging=0", "combiner-global-alias-analysis=0",
+)  # fmt: skip
 
 _loading = threading.Lock()
 _idle_machines: dict[tuple[str, int], list[int]] = {}
@@ -92,6 +104,8 @@ def _functions() -> SimpleNamespace:
         raise ToolchainError(f"hotplate needs LLVM {_LLVM_MAJOR}, and {version()} has {major}")
     for part in ("TargetInfos", "Targets", "TargetMCs", "AsmPrinters"):
         getattr(llvm, f"InitializeAll{part}")()
+    for option in _SKIPPED:
+        llvm.SetCommandLine(b"hotplate", f"-{option}".encode())
     return llvm
 
 
