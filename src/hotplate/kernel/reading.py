@@ -170,14 +170,19 @@ class Reader:
         combiner: Combiner,
         initials: Sequence[Expr],
         values_at: Callable[[Sequence[Index]], Sequence[Expr]],
+        *,
+        ordered: bool = False,
     ) -> Sequence[Expr]:
-        """Combines values in row-major order, written out if there are few."""
+        """Combines values in row-major order, written out if there are few.
+
+        A GPU may take a long fold in another order, unless it is `ordered`.
+        """
         if math.prod(extents) <= self.unrolled_extent:
             for step in itertools.product(*map(range, extents)):
                 values = values_at([((), i) for i in step])
                 initials = self.arithmetic.substitute(combiner, [*initials, *values])
             return initials
-        axes = [self.arithmetic.axis(extent) for extent in extents]
+        axes = [self.arithmetic.axis(extent, ordered=ordered) for extent in extents]
         values = values_at([self.indexing.along(axis) for axis in axes])
         looped = [axis for axis in axes if axis.extent != 1]
         return self.arithmetic.fold(looped, combiner, initials, values)

@@ -121,7 +121,9 @@ def select_and_scatter(staging: Staging, op: Op, target: InMemory) -> None:
             step = arithmetic.select(present, _step_number(reader, steps, sizes), none)
             return where_present(reader, op, 0, found, at, nothing), step
 
-        _, step = reader.fold(sizes, _selector(reader, op), [nothing, none], values_at)
+        _, step = reader.fold(
+            sizes, _selector(reader, op), [nothing, none], values_at, ordered=True
+        )
         return selected.stores(at.coordinates, [step])
 
     staging.visit(row, select)

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from hotplate.backends.gpu import tiling as tilings
-from hotplate.backends.gpu.tiles import Placement, Tiles
-from hotplate.backends.gpu.tiling import Tiling
+from hotplate.backends.gpu import parts
+from hotplate.backends.gpu.placement import Placement
+from hotplate.backends.gpu.tiles import Tiles
+from hotplate.backends.gpu.tiling import TILE_ELEMENTS, Tiling, choose, tile_count
 from hotplate.backends.gpu.values import Value, loaded, stored
 from hotplate.backends.protocol import Launch, Launches, Source, Unit
 from hotplate.kernel.expressions import Expr, mask_of, value_of
@@ -32,26 +33,28 @@ from hotplate.targets.gpu import GpuTarget
 _ATOMICS = {"maximum": "max", "minimum": "min"}
 
 
-def schedules(call: KernelCall, target: GpuTarget, strict: bool) -> Iterable[Tiling]:
+def schedules(call: KernelCall, target: GpuTarget, strict: bool) -> Iterable[tuple[Tiling, ...]]:
     for scale in (1, 2, 0.5, 4, 0.25):
-        elements = int(tilings.TILE_ELEMENTS * scale)
-        yield tilings.choose(call.kernel, call.constants, target, strict, elements)
+        yield choose(call, target, strict, int(TILE_ELEMENTS * scale))
 
 
-def launches(call: KernelCall, tiling: Tiling) -> Launches:
+def launches(call: KernelCall, tilings: tuple[Tiling, ...]) -> Launches:
     nest: Nest = call.kernel
-    workspace = 0
-    if value_of(nest.local_bytes) and Placement(nest, tiling).needs_workspace:
-        rows = math.prod(value_of(axis.extent) for axis in nest.rows)
-        workspace = rows * -(-value_of(nest.local_bytes) // 16) * 16
-    grid = (tilings.block_count(nest, tiling), 1, 1)
-    return Launches((Launch(Unit(nest, tiling), call.constants, grid),), workspace)
+    steps = []
+    for tiling in tilings:
+        blocks = tile_count(parts.Part.of(nest, tiling.selection).rows, tiling.rows)
+        steps.append(Launch(Unit(nest, tiling), call.constants, (blocks, 1, 1)))
+    local_bytes = -(-value_of(nest.local_bytes) // 16) * 16
+    if not local_bytes or not Placement(nest, tilings[0]).needs_workspace:
+        return Launches(tuple(steps))
+    rows = math.prod(value_of(axis.extent) for axis in nest.rows)
+    return Launches(tuple(steps), rows * local_bytes)
 
 
 def emit(nest: Nest, tiling: Tiling, target: GpuTarget) -> Source:
     assert nest.chunks is None, "the GPUs' fusion policy allows no reduction across rows"
     emitter = _Emitter(nest, tiling)
-    emitter.statements(nest.body, last=True)
+    emitter.statements(emitter.tiles.placement.part.body, last=True)
     return emitter.writer.finish("nest", tiling.numbers, tiling.warps)
 
 
@@ -59,7 +62,7 @@ class _Emitter:
     def __init__(self, nest: Nest, tiling: Tiling) -> None:
         self.tiles = Tiles(nest, tiling)
         self.writer = self.tiles.writer
-        self._spread = tiling.spread
+        self._racing = any(axis.ordered for axis in self.tiles.placement.rows)
 
     def statements(self, statements: Sequence[Statement], *, last: bool = False) -> None:
         in_registers = self.tiles.placement.in_registers
@@ -70,7 +73,7 @@ class _Emitter:
             with self.tiles.scope():
                 self._stage(statement)
             # Memory that was only read matters too: the next stage may overwrite it.
-            in_memory = any(x not in in_registers for x, _, _ in tilings.accesses(statement))
+            in_memory = any(x not in in_registers for x, _, _ in parts.accesses([statement]))
             if in_memory and not (last and statement is statements[-1]):
                 self.writer.barrier()
 
@@ -94,7 +97,7 @@ class _Emitter:
                 tiles.update(variables, following)
 
     def _stage(self, stage: Stage) -> None:
-        """One nest of loops for each set of reduced axes. Writes go last, as they may be in place."""
+        """Loops for each set of reduced axes in turn. Writes go last, as they may be in place."""
         self.tiles.enter(stage)
         axes = mask_of(stage.axes)
         groups: dict[int, list[Reduction]] = {}
@@ -113,31 +116,23 @@ class _Emitter:
     ) -> None:
         tiles = self.tiles
         sizes = tiles.placement.stages[stage]
-        scans = tilings.scans_of(stage)
+        scans = parts.scans_of(stage)
         inner_bits = reduced | mask_of(scan.attr[0] for scan in scans)
         outer = [axis for axis in sizes if not axis.axes & inner_bits]
         inner = [axis for axis in sizes if axis.axes & inner_bits]
-        every = tiles.row_dimensions | tiles.dimensions_in(mask_of(stage.axes))
+        every = tiles.dimensions_in(-1)
         with tiles.loops(outer, sizes):
             totals = [tiles.variables(reduction.initials, every) for reduction in reductions]
             for scan in scans:
                 tiles.begin_scan(scan, every)
             with tiles.loops(inner, sizes):
                 for reduction, total in zip(reductions, totals):
-                    self._accumulate(reduction, total, tiles.dimensions_in(reduced))
+                    tiles.accumulate(
+                        reduction.combiner, total, reduction.values, tiles.dimensions_in(reduced)
+                    )
                 self._write_all(stage, writes)
             for reduction, total in zip(reductions, totals):
                 self._finish(reduction, total, tiles.dimensions_in(reduced))
-
-    def _accumulate(self, reduction: Reduction, totals: list[Value], reduced: int) -> None:
-        tiles = self.tiles
-        values = tiles.combine(reduction.combiner, totals, [tiles(x) for x in reduction.values])
-        if mask := tiles.mask(reduced):
-            values = [
-                tiles.let(f"tl.where({mask}, {new.text}, {old.text})", old)
-                for new, old in zip(values, totals)
-            ]
-        tiles.update(totals, values)
 
     def _finish(self, reduction: Reduction, totals: list[Value], reduced: int) -> None:
         for buffer, total in zip(
@@ -157,8 +152,8 @@ class _Emitter:
             if isinstance(sink, Store):
                 self._store(sink.buffer, sink.offset, self.tiles(sink.value))
             else:
-                self._update(sink, racing=ordered and self._spread)
-        if ordered and not self._spread and not tilings.scans_of(stage):
+                self._update(sink)
+        if ordered and not parts.scans_of(stage):
             self.writer.barrier()
 
     def _reaches_memory(self, sink: Sink) -> bool:
@@ -174,7 +169,7 @@ class _Emitter:
             stored(pointer.text, value.text, buffer.dtype, tiles.mask(pointer.dimensions))
         )
 
-    def _update(self, update: Update, *, racing: bool) -> None:
+    def _update(self, update: Update) -> None:
         tiles = self.tiles
         # Each point counts, even where nothing varies from one to the next.
         every = Value("", tiles.dimensions_in(-1))
@@ -182,8 +177,8 @@ class _Emitter:
         inside = tiles.broadcast(tiles(update.mask), every.dimensions)
         mask = self.writer.let(tiles.mask(every.dimensions, inside) or "", "m")
         values = [tiles.broadcast(tiles(value), every.dimensions) for value in update.values]
-        operation = tilings.atomic_operation(update.combiner)
-        if racing and operation and operation != "replace":
+        operation = parts.atomic_operation(update.combiner)
+        if self._racing and operation and operation != "replace":
             operands = f"{pointers[0].text}, {values[0].text}, {mask}"
             if update.buffers[0].dtype.is_float and operation in _ATOMICS:
                 self.writer.line(f"atomic_extreme({operands}, {operation == 'maximum'})")

@@ -3,82 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from hotplate.backends.gpu.operations import RELATIONS
-from hotplate.backends.gpu.tiling import Tile, Tiling, accesses, row_axes, stages_of
+from hotplate.backends.gpu.parts import plain_operation
+from hotplate.backends.gpu.placement import Placement
+from hotplate.backends.gpu.tiling import Tile, Tiling
 from hotplate.backends.gpu.values import Value, Values, dimensions_of, loaded
 from hotplate.backends.gpu.writer import Writer, literal, stored_type, type_name, viewed
 from hotplate.ir.types import PRED, S32, S64, U8, integer_type
-from hotplate.kernel.expressions import Axis, Combiner, Expr, Number, mask_of
-from hotplate.kernel.form import Buffer, Nest, Stage, Store, Update
+from hotplate.kernel.arithmetic import Arithmetic, identity_of
+from hotplate.kernel.expressions import Axis, Combiner, Expr, Number
+from hotplate.kernel.form import Buffer, Nest, Stage
 
-
-class Placement:
-    """Which dimension of the tile each axis has, and what follows from that."""
-
-    def __init__(self, nest: Nest, tiling: Tiling) -> None:
-        self.rows = row_axes(nest, tiling.spread)
-        self.tiles = dict(zip(self.rows, tiling.rows))
-        tiled_rows = [axis for axis in self.rows if self.tiles[axis].size > 1]
-        self.dimension = {axis: n for n, axis in enumerate(tiled_rows)}
-        deepest = max((sum(tile.size > 1 for tile in tiles) for tiles in tiling.stages), default=0)
-        self.rank = len(tiled_rows) + deepest
-        self.stages = {
-            stage: dict(zip(stage.axes, tiles))
-            for stage, tiles in zip(stages_of(nest), tiling.stages)
-        }
-        self.in_registers = self._register_locals(nest)
-        buffers = {buffer for part in nest.statements() for buffer, _, _ in accesses(part)}
-        self.needs_workspace = any(
-            b.role == "local" and b not in self.in_registers for b in buffers
-        )
-        places = [buffer.place for buffer in buffers if buffer.role == "argument"]
-        self.workspace = 1 + max((place for place in places if isinstance(place, int)), default=0)
-        """Its position among the arguments."""
-
-    def stage_dimensions(self, stage: Stage) -> dict[Axis, int]:
-        tiled = [axis for axis, tile in self.stages[stage].items() if tile.size > 1]
-        return {axis: n for n, axis in enumerate(tiled, self.rank - len(tiled))}
-
-    def _pattern(self, stage: Stage, offset: Expr) -> Hashable | None:
-        """Which element of a buffer each element of the tile is, if that never changes."""
-        tiles, dimensions = self.stages[stage], self.stage_dimensions(stage)
-        if offset.op != "affine" or not all(
-            term in tiles and tiles[term].whole for term in offset.args
-        ):
-            return None
-        coefficients, start = offset.attr
-        steps = zip(offset.args, coefficients)
-        return start, frozenset(
-            (dimensions[x], tiles[x].size, step) for x, step in steps if x in dimensions
-        )
-
-    def _register_locals(self, nest: Nest) -> set[Buffer]:
-        """The locals that are written once, outside any loop, and then read in the same pattern."""
-        patterns: dict[Buffer, Hashable | None] = {}
-        for part in nest.statements():
-            plain = isinstance(part, Stage) and part in nest.body
-            settled = self._settled(part) if isinstance(part, Stage) and plain else set()
-            for buffer, offset, writes in accesses(part):
-                pattern = self._pattern(part, offset) if isinstance(part, Stage) else None
-                if writes:
-                    first = buffer in settled and buffer not in patterns
-                    patterns[buffer] = pattern if first else None
-                elif buffer in settled or patterns.get(buffer) != pattern:
-                    patterns[buffer] = None
-        return {buffer for buffer, one in patterns.items() if one and buffer.role == "local"}
-
-    def _settled(self, stage: Stage) -> set[Buffer]:
-        """What a stage writes whose whole contents its offset decides."""
-        settled: set[Buffer] = set()
-        axes = mask_of(stage.axes)
-        for sink in stage.sinks:
-            if isinstance(sink, Store):
-                settled.update([sink.buffer] if sink.offset.axes & axes == axes else [])
-            elif not isinstance(sink, Update):
-                settled.update(sink.buffers)
-        return settled
+_WITH_IDENTITY: dict[str | None, str] = {"fma": "add"} | {
+    name: name for name in ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
+}
 
 
 class Tiles(Values):
@@ -91,25 +31,25 @@ class Tiles(Values):
         self._index_type = S64 if nest.wide else S32
         self._sizes = [1] * self.placement.rank
         self._bounds: list[str | None] = [None] * self.placement.rank
-        self.dimension = self.placement.dimension
+        self.dimension = dict(self.placement.row_dimensions)
         self._open_rows()
         if self.placement.needs_workspace:
-            self._row_start = self._find_row_start(nest.local_bytes)
+            self._row_start = self._find_row_start(nest)
 
     # Axes.
 
     def _open_rows(self) -> None:
         placement, let = self.placement, self.writer.let
         block = let(f"tl.program_id(0).to({type_name(self._index_type)})")
-        varying = [axis for axis in placement.rows if not placement.tiles[axis].whole]
+        varying = [axis for axis in placement.rows if not placement.rows[axis].whole]
         for axis in reversed(placement.rows):
-            tile, start = placement.tiles[axis], None
+            tile, start = placement.rows[axis], None
             if varying and axis is varying[0]:
                 start = f"{block} * {tile.size}"
             elif not tile.whole:
                 count = let(f"({self.number(axis.extent)} + {tile.size - 1}) // {tile.size}")
                 start, block = f"{block} % {count} * {tile.size}", let(f"{block} // {count}")
-            self._place(axis, tile, placement.dimension.get(axis), start)
+            self._place(axis, tile, placement.row_dimensions.get(axis), start)
 
     def _place(self, axis: Axis, tile: Tile, dimension: int | None, start: str | None) -> None:
         if dimension is None:
@@ -128,7 +68,7 @@ class Tiles(Values):
     def enter(self, stage: Stage) -> None:
         for axis, dimension in self.placement.stage_dimensions(stage).items():
             self._sizes[dimension] = self.placement.stages[stage][axis].size
-        self.dimension = self.placement.dimension | self.placement.stage_dimensions(stage)
+        self.dimension = self.placement.row_dimensions | self.placement.stage_dimensions(stage)
 
     @contextlib.contextmanager
     def loops(self, axes: Sequence[Axis], tiles: dict[Axis, Tile]) -> Iterator[None]:
@@ -148,10 +88,6 @@ class Tiles(Values):
     def dimensions_in(self, axes: int) -> int:
         """The dimensions of the tile that some axes have, given as their bits."""
         return sum(1 << n for axis, n in self.dimension.items() if axis.axes & axes)
-
-    @property
-    def row_dimensions(self) -> int:
-        return (1 << len(self.placement.dimension)) - 1
 
     # Shapes and masks.
 
@@ -201,13 +137,13 @@ class Tiles(Values):
             return self._index(name, dimensions_of(terms))
         return Value(f"({total([term.text for term in terms])})", dimensions_of(terms), name)
 
-    def _find_row_start(self, local_bytes: Number) -> Value:
+    def _find_row_start(self, nest: Nest) -> Value:
         """Where each row's locals begin in the workspace, in units of 16 bytes."""
         row = literal(S64, 0)
-        for axis in self.placement.rows:
+        for axis in nest.rows:
             row = f"({row} * {self.number(axis.extent)} + {self.known[axis].index})"
-        start = self.writer.let(f"{row} * (({self.number(local_bytes)} + 15) // 16)")
-        return Value(start, self.row_dimensions)
+        start = self.writer.let(f"{row} * (({self.number(nest.local_bytes)} + 15) // 16)")
+        return Value(start, dimensions_of(self.known[axis] for axis in nest.rows))
 
     def address(self, buffer: Buffer, offset: Expr, *others: Value) -> Value:
         """Pointers to a buffer's elements, in a shape that takes in some other values too."""
@@ -247,14 +183,43 @@ class Tiles(Values):
         self.writer.assign([variable.text for variable in variables], texts)
 
     def _fold(self, fold: Expr) -> list[Value]:
+        """In order; or, along a tiled axis, a partial result for each lane, and then their total."""
         axes, combiner = fold.attr
         count = len(combiner.results)
-        totals = self.variables(fold.args[:count], self.dimensions_in(fold.axes))
-        with self.loops(axes, {}):
-            self.update(
-                totals, self.combine(combiner, totals, [self(x) for x in fold.args[count:]])
-            )
-        return totals
+        initials = fold.args[:count]
+        tiles = {axis: tile for axis in axes if (tile := self.placement.folds.get(axis))}
+        tiled = next((axis for axis, tile in tiles.items() if tile.size > 1), None)
+        if tiled is None:
+            totals = self.variables(initials, self.dimensions_in(fold.axes))
+            with self.loops(axes, {}):
+                self.accumulate(combiner, totals, fold.args[count:], 0)
+            return totals
+        dimension, joining, neutral = self.placement.fold_dimension, combiner, initials
+        if (operation := plain_operation(combiner)) in _WITH_IDENTITY:
+            # Its initial value need not be neutral, so it is combined once, at the end.
+            make, dtype = Arithmetic(), initials[0].dtype
+            operation = _WITH_IDENTITY[operation]
+            joining = make.operator(operation, dtype)
+            neutral = (make.constant(dtype, identity_of(operation, dtype)),)
+        self._sizes[dimension], self.dimension[tiled] = tiles[tiled].size, dimension
+        totals = self.variables(neutral, self.dimensions_in(fold.axes | tiled.axes))
+        with self.loops(axes, tiles):
+            self.accumulate(combiner, totals, fold.args[count:], 1 << dimension)
+        del self.dimension[tiled]
+        totals = self.reduce(joining, totals, 1 << dimension)
+        if neutral is initials:
+            return totals
+        return self.combine(joining, [self(initials[0])], totals)
+
+    def accumulate(
+        self, combiner: Combiner, totals: list[Value], new: Sequence[Expr], reduced: int
+    ) -> None:
+        """One step of a fold or a reduction, which spares the lanes past the reduced axes' ends."""
+        values = self.combine(combiner, totals, [self(expr) for expr in new])
+        if mask := self.mask(reduced):
+            pairs = zip(values, totals)
+            values = [self.let(f"tl.where({mask}, {x.text}, {old.text})", old) for x, old in pairs]
+        self.update(totals, values)
 
     def _along(
         self, call: str, combiner: Combiner, values: Sequence[Value], dimension: int
