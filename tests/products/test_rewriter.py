@@ -6,6 +6,7 @@ import pytest
 from contractions import check, kernels, rewriter, rewritten
 
 from hotplate.ir.types import BF16, DTYPES, F32
+from hotplate.kernel.contraction import size_of
 from hotplate.kernel.contraction_lowering import lower_contraction
 from hotplate.passes.products.weights import pack_weights
 from hotplate.targets.cpu import host_target
@@ -299,3 +300,11 @@ def looped(state):
 def test_weights_are_transposed_once_unless_the_loop_changes_them():
     assert "transpose" in [op.opcode for op in hlo.transform(pack_weights, looped("w")).entry.ops]
     hlo.assert_unchanged(pack_weights, looped("n"))
+
+
+def test_a_long_sum_with_few_results_is_cut_into_parts():
+    program = """a = f32[4,2,3,6000] parameter(0) b = f32[6000,5,3,2] parameter(1)
+        ROOT d = f32[2,4,5] dot(a, b), lhs_batch_dims={1}, rhs_batch_dims={3},
+            lhs_contracting_dims={3,2}, rhs_contracting_dims={0,2}"""
+    (kernel,) = check(program, HOST)
+    assert size_of(kernel.depth) == 3 * 6000 // 4

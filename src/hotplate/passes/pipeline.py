@@ -24,6 +24,7 @@ from hotplate.passes.hoist import hoist
 from hotplate.passes.layouts import assign_layouts
 from hotplate.passes.offloading import offload
 from hotplate.passes.partition import partition
+from hotplate.passes.products.lookups import multiply_tables
 from hotplate.passes.products.prepare import prepare_products
 from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
@@ -60,6 +61,7 @@ PASSES: list[Pass] = [
     # Fuse and assign layouts.
     Pass("wrap-sorts", wrap_sorts),
     Pass("fuse-attention", fuse_attention, GPU),
+    Pass("multiply-tables", multiply_tables),
     Pass("pack-weights", pack_weights, CPU),
     Pass("prepare-products", prepare_products),
     Pass("rewrite-products", rewrite_products),

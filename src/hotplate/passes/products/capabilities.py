@@ -31,9 +31,11 @@ class Capabilities(NamedTuple):
     """Whether there is a kernel for depthwise convolutions, which also does their padding."""
     dynamic_starts: bool
     """Whether a `dynamic-slice` can be read in place."""
+    splits_depth: bool
+    """Whether the back end itself shares out a long sum that has few results."""
 
 
-_CPU = Capabilities(FP8_TYPES, True, None, depthwise=True, dynamic_starts=True)
+_CPU = Capabilities(FP8_TYPES, True, None, depthwise=True, dynamic_starts=True, splits_depth=False)
 
 # For each vendor, newest first: the least toolkit, whether it has FP8, and `fp8_results`.
 _TOOLKITS = {
@@ -48,7 +50,9 @@ def capabilities_of(target: Target) -> Capabilities:
     gpu = cast("GpuTarget", target)
     _, has_fp8, results = next(row for row in _TOOLKITS[gpu.vendor] if gpu.toolkit >= row[0])
     operands = frozenset(gpu.fp8_types if has_fp8 else ())
-    return Capabilities(operands, False, results, depthwise=False, dynamic_starts=False)
+    return Capabilities(
+        operands, False, results, depthwise=False, dynamic_starts=False, splits_depth=True
+    )
 
 
 def is_depthwise(op: Op) -> bool:

@@ -1,18 +1,21 @@
 """Gives each product the operands that its target's kernels take.
 
 FP8 operands are freed of their scales, `(a * s) @ (b * t)` becoming `(a @ b) * s * t`, or widened
-where the target cannot multiply them. Convolutions are normalised.
+where the target cannot multiply them. Convolutions are normalised, and a long sum with few results
+is cut into parts.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
+from hotplate.ir.attributes import DotDimensions
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Module, Op
 from hotplate.ir.rewriting import rewrite_module
 from hotplate.ir.types import BF16, F8E8M0FNU, F32, F64, ArrayType, DType
-from hotplate.kernel.contraction_lowering import PRODUCTS, REARRANGING
+from hotplate.kernel.contraction_lowering import PRODUCTS, REARRANGING, accumulator_of
 from hotplate.passes.context import PassContext
 from hotplate.passes.products.capabilities import (
     FP8_TYPES,
@@ -21,6 +24,10 @@ from hotplate.passes.products.capabilities import (
     deserves_kernel,
 )
 from hotplate.passes.products.convolutions import normalise
+
+_FEW_RESULTS = 1024
+_LEAST_PART = 4096
+_MOST_PARTS = 64
 
 
 def prepare_products(module: Module, context: PassContext) -> Module:
@@ -49,7 +56,37 @@ def _must_widen(dtype: DType, capabilities: Capabilities) -> bool:
 
 
 def _product(b: Builder, op: Op, capabilities: Capabilities) -> Op:
-    return normalise(b, op, capabilities) if op.opcode == "convolution" else b.insert(op)
+    if op.opcode == "convolution":
+        return normalise(b, op, capabilities)
+    parts = 1 if capabilities.splits_depth else _parts_of_depth(op)
+    return _in_parts(b, op, parts) if parts > 1 else b.insert(op)
+
+
+def _parts_of_depth(dot: Op) -> int:
+    """Into how many equal parts to cut a sum whose results are too few to share among threads."""
+    lhs, numbers = dot.operands[0], dot.attrs["dimensions"]
+    if dot.array.size > _FEW_RESULTS or dot.dtype is not accumulator_of(dot):
+        return 1
+    extent = lhs.shape[numbers.lhs_contracting[0]]
+    most = min(
+        math.prod([lhs.shape[d] for d in numbers.lhs_contracting]) // _LEAST_PART, _MOST_PARTS
+    )
+    return next((parts for parts in range(most, 1, -1) if extent % parts == 0), 1)
+
+
+def _in_parts(b: Builder, dot: Op, parts: int) -> Op:
+    """The sum of a batch of shorter products."""
+    numbers, operands, summed, batch = dot.attrs["dimensions"], [], [], []
+    for side, x in enumerate(dot.operands):
+        cut = numbers[side][0]
+        operands.append(
+            b.reshape(x, (*x.shape[:cut], parts, x.shape[cut] // parts, *x.shape[cut + 1 :]))
+        )
+        summed.append(tuple(d + (d >= cut) for d in numbers[side]))
+        batch.append((cut, *[d + (d > cut) for d in numbers[2 + side]]))
+    attrs = {**dot.attrs, "dimensions": DotDimensions(*summed, *batch)}
+    partial = b.emit("dot", operands, ArrayType(dot.dtype, (parts, *dot.shape)), **attrs)
+    return b.reduce_with("add", partial, 0, [0])
 
 
 class _Quantised(NamedTuple):

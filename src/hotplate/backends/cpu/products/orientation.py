@@ -21,7 +21,7 @@ _MOST_LANES = 16
 
 
 class Orientation(NamedTuple):
-    """`lhs` and `rhs` are positions among the arrays, since the operands may have changed places."""
+    """`lhs` and `rhs` are positions among the arrays, as the operands may have changed places."""
 
     form: Form
     lhs: int
