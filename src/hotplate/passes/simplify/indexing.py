@@ -147,3 +147,19 @@ def scatter_of_one_window(b: Simplifier, op: Op) -> Replacement:
     old = b.dynamic_slice(x, starts, window)
     (new,) = apply_elementwise(b, op.attrs["to_apply"], [old, b.reshape(update, window)])
     return b.dynamic_update_slice(x, b.select(inside, new, old), starts)
+
+
+@RULES.on("select")
+def guarded_update(b: Simplifier, op: Op) -> Replacement:
+    """`where(p, x.at[i].set(v), x)` chooses only inside the window, so that it can be in place."""
+    predicate, *choices = op.operands
+    for side, updated in enumerate(choices):
+        x = choices[1 - side]
+        is_update = updated.opcode == "dynamic-update-slice" and updated.operands[0] is x
+        if is_update and (scalar := uniform(predicate)) is not None:
+            _, update, *starts = updated.operands
+            windows = [b.dynamic_slice(x, starts, update.shape)] * 2
+            windows[side] = update
+            chosen = b.select(b.broadcast(scalar, update.shape, ()), *windows)
+            return b.dynamic_update_slice(x, chosen, starts)
+    return None
