@@ -7,7 +7,7 @@ from sampling import FULL
 
 SQUARE = """
     import hotplate
-    assert jax.jit(lambda x: x * x + 1)(np.float32(3)) == 10
+    assert jax.jit(lambda x: x * x + 1)(np.float32([3])) == 10
     heavy = ("llvmlite", "hotplate.passes", "hotplate.kernel", "scipy", "triton", "typer")
     print(hotplate.cache_stats()["module_hits"], any(m.startswith(heavy) for m in sys.modules))
 """

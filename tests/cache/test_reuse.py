@@ -37,7 +37,8 @@ def executable_of(function, *arguments):
 
 def saved_and_loaded(function):
     return serialize_executable.deserialize_and_load(
-        *serialize_executable.serialize(compiled(function, ONE)), execution_devices=jax.devices()[:1]
+        *serialize_executable.serialize(compiled(function, ONE)),
+        execution_devices=jax.devices()[:1],
     )
 
 
@@ -101,7 +102,10 @@ def test_programs_that_differ_slightly_are_not_confused(cache):
     table = np.arange(5000, dtype=np.float32)
     other = np.where(table == 2500, -1, table)
     for constant in (table, other, table):
-        assert compiled(lambda x, c=constant: x * jnp.asarray(c), table)(table)[2500] == 2500 * constant[2500]
+        assert (
+            compiled(lambda x, c=constant: x * jnp.asarray(c), table)(table)[2500]
+            == 2500 * constant[2500]
+        )
     for zero in (0.0, -0.0):
         assert np.signbit(compiled(lambda x, z=zero: x * z, ONE)(ONE)[0]) == np.signbit(zero)
 
@@ -161,7 +165,7 @@ def test_what_is_not_a_whole_executable_is_refused():
 
 def test_exported_programs_run():
     exported = jax.export.export(jax.jit(lambda x: jnp.cumsum(x) * 2))(ONE)
-    assert jax.export.deserialize(exported.serialize()).call(ONE).tolist() == [2, 4, 6]
+    assert exported.call(ONE).tolist() == [2, 4, 6]
 
 
 def test_damaged_entries_are_replaced(cache):

@@ -19,7 +19,7 @@ from hotplate.cache import store
 
 
 def run(factor):
-    assert jax.jit(lambda x: x * factor - x)(np.float32(2)) == 2 * factor - 2
+    assert jax.jit(lambda x: x * factor - x)(np.float32([2])) == 2 * factor - 2
     store.flush()
     if shared := store.store_for(settings.current()).shared:
         shared.flush()
@@ -75,7 +75,9 @@ def test_a_tier_that_is_set_up_wrongly_is_one_warning(cache, url, key, message):
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [server.getsockname()[1] for server in servers]
 
 

@@ -20,7 +20,7 @@ from hotplate.cache.keys import KEY, seal, unseal
 
 FORMAT = "v1"
 BLOCK_BYTES = 4096
-KEPT_AFTER_EVICTION = 0.85
+KEPT_AFTER_EVICTION = 0.88
 ABANDONED_SECONDS = 3600
 LOCK_SECONDS = 1.0
 _USAGE = "usage"
@@ -78,7 +78,9 @@ class Folder:
     def put(self, payloads: Mapping[str, bytes]) -> None:
         """Store entries, and evict others if need be. Raises `OSError` if it cannot write."""
         entries = {key: seal(key, payload) for key, payload in payloads.items()}
-        entries = {key: entry for key, entry in entries.items() if _blocks(len(entry)) <= self.limit}
+        entries = {
+            key: entry for key, entry in entries.items() if _blocks(len(entry)) <= self.limit
+        }
         if not entries:
             return
         try:

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.util
 import os
 import threading
+import zlib
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from types import SimpleNamespace
-
-import llvmlite
 
 from hotplate.targets.cpu import CpuTarget
 
@@ -64,9 +64,18 @@ class ToolchainError(RuntimeError):
     """LLVM is unusable, or refused what we generated."""
 
 
+@functools.cache
 def version() -> str:
-    """Names the toolchain without loading it."""
-    return f"llvmlite {llvmlite.__version__}"
+    """Names the toolchain without importing it."""
+    with open(_package_file("_version.py"), "rb") as file:
+        return f"llvmlite build {zlib.crc32(file.read()):08x}"
+
+
+def _package_file(*path: str) -> str:
+    package = importlib.util.find_spec("llvmlite")
+    if package is None or package.origin is None:
+        raise ToolchainError("hotplate needs llvmlite, which is not installed")
+    return os.path.join(os.path.dirname(package.origin), *path)
 
 
 def load() -> SimpleNamespace:
@@ -90,7 +99,7 @@ def assembly(text: str, target: CpuTarget, level: int = 1) -> str:
 def _functions() -> SimpleNamespace:
     from llvmlite.utils import get_library_name
 
-    path = os.path.join(os.path.dirname(llvmlite.__file__), "binding", get_library_name())
+    path = _package_file("binding", get_library_name())
     # Opened through a foreign call first, since that lets Python run meanwhile.
     ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)
     keeping_gil, releasing_gil = ctypes.PyDLL(path), ctypes.CDLL(path)
