@@ -3,7 +3,7 @@
     python benchmarks/new_shapes.py [CASE ...] [--at-least 5]
 
 Each case runs on one set of shapes to fill the cache, and then on another in a new process. The
-figure is the time that JAX reports for compiling in the back end. Results are checked against XLA's.
+figure is the time that JAX reports for compiling in the back end. Results must agree with XLA's.
 """
 
 import argparse

@@ -27,7 +27,7 @@ def entries():
 @pytest.fixture
 def run(cache):
     def run():
-        assert jax.jit(lambda x: x * x - x)(np.float32([3])) == 6
+        assert jax.jit(lambda x: x * x - x)(np.float32([3])).item() == 6
         return cache.counts("kernels_compiled", "module_hits")
 
     run()

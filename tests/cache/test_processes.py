@@ -7,7 +7,7 @@ from sampling import FULL
 
 SQUARE = """
     import hotplate
-    assert jax.jit(lambda x: x * x + 1)(np.float32([3])) == 10
+    assert jax.jit(lambda x: x * x + 1)(np.float32([3])).item() == 10
     heavy = ("llvmlite", "hotplate.passes", "hotplate.kernel", "scipy", "triton", "typer")
     print(hotplate.cache_stats()["module_hits"], any(m.startswith(heavy) for m in sys.modules))
 """
@@ -74,7 +74,8 @@ def test_clearing_releases_executables_but_not_those_still_held():
             gc.collect()
             assert len(backend.live_executables()) == 1
             pages = int(open("/proc/self/statm").read().split()[1])
-            levels.append((pages * os.sysconf("SC_PAGESIZE"), len(open("/proc/self/maps").readlines())))
+            mappings = len(open("/proc/self/maps").readlines())
+            levels.append((pages * os.sysconf("SC_PAGESIZE"), mappings))
         assert np.asarray(held(x))[0, 0] == 3
         print(json.dumps(levels))
     """

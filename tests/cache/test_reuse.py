@@ -103,19 +103,21 @@ def test_programs_that_differ_slightly_are_not_confused(cache):
     other = np.where(table == 2500, -1, table)
     for constant in (table, other, table):
         assert (
-            compiled(lambda x, c=constant: x * jnp.asarray(c), table)(table)[2500]
+            compiled(lambda x, c=constant: x * jnp.asarray(c), table)(table).tolist()[2500]
             == 2500 * constant[2500]
         )
     for zero in (0.0, -0.0):
-        assert np.signbit(compiled(lambda x, z=zero: x * z, ONE)(ONE)[0]) == np.signbit(zero)
+        assert np.signbit(compiled(lambda x, z=zero: x * z, ONE)(ONE).tolist()[0]) == np.signbit(
+            zero
+        )
 
 
 def test_both_caches_together(cache):
     programs = (lambda x: x + 1, lambda x: x + 2, lambda x: x + 2)
-    assert [saved_and_loaded(f)(ONE)[0] for f in programs] == [2, 3, 3]
+    assert [saved_and_loaded(f)(ONE).tolist()[0] for f in programs] == [2, 3, 3]
     cache.restart(module_cache=0)
     seen = [
-        (saved_and_loaded(f)(3 * ONE)[0], *cache.counts(*KERNELS, "module_hits"))
+        (saved_and_loaded(f)(3 * ONE).tolist()[0], *cache.counts(*KERNELS, "module_hits"))
         for f in (lambda x: x + 1, lambda x: x * x, lambda x: x * x)
     ]
     assert seen == [(4, 0, 1, 0), (9, 1, 0, 0), (9, 0, 1, 0)]
@@ -174,13 +176,13 @@ def test_damaged_entries_are_replaced(cache):
         path.write_bytes(path.read_bytes()[:-1])
     for expected in ((1, 0), (0, 1)):
         cache.restart()
-        assert compiled(jnp.negative, ONE)(ONE)[0] == -1
+        assert compiled(jnp.negative, ONE)(ONE).tolist()[0] == -1
         assert cache.counts("kernels_compiled", "module_hits") == expected
 
 
 def test_a_cache_of_no_size_writes_nothing(cache):
     cache.restart(cache_size=0)
-    assert compiled(jnp.negative, ONE)(ONE)[0] == -1
+    assert compiled(jnp.negative, ONE)(ONE).tolist()[0] == -1
     assert not cache.files()
 
 
@@ -199,7 +201,7 @@ def test_an_unusable_folder_is_one_warning(cache, monkeypatch, fault):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for n in (2, 3):
-            assert compiled(lambda x, n=n: x * n, ONE)(ONE)[0] == n
+            assert compiled(lambda x, n=n: x * n, ONE)(ONE).tolist()[0] == n
             store.flush()
     assert len([warning for warning in caught if "cache" in str(warning.message)]) == 1
 

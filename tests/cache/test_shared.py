@@ -19,7 +19,7 @@ from hotplate.cache import store
 
 
 def run(factor):
-    assert jax.jit(lambda x: x * factor - x)(np.float32([2])) == 2 * factor - 2
+    assert jax.jit(lambda x: x * factor - x)(np.float32([2])).item() == 2 * factor - 2
     store.flush()
     if shared := store.store_for(settings.current()).shared:
         shared.flush()
