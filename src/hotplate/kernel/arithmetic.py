@@ -84,7 +84,7 @@ class Arithmetic(Expressions):
 
     def select(self, condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
         if condition.op == "constant" or if_true is if_false:
-            return if_false if condition is self.false else if_true
+            return if_true if condition.attr else if_false
         return self.make("select", if_true.dtype, (condition, if_true, if_false))
 
     def all_of(self, conditions: Sequence[Expr]) -> Expr:
@@ -146,7 +146,8 @@ class Arithmetic(Expressions):
 
     def combiner(self, computation: Computation) -> Combiner:
         arguments = self.arguments([parameter.dtype for parameter in computation.parameters])
-        return Combiner(arguments, tuple(self.call(computation, arguments)))
+        # It shares no expression with the kernel, whose constants will become parameters.
+        return Combiner(arguments, tuple(Arithmetic().call(computation, arguments)))
 
     def operator(self, opcode: str, dtype: DType) -> Combiner:
         """The combiner that is one operation, or `fma`, which takes two new values."""

@@ -147,8 +147,6 @@ class Nest:
     """Whether a row's locals are too large for any cache."""
     wide: bool = False
     """Whether an offset may need more than 32 bits."""
-    repeats: int = 1
-    """About how often one run of the program calls it. Only schedules may depend on this."""
     text: str = ""
 
     def statements(self) -> Iterator[Statement]:
@@ -172,3 +170,5 @@ class KernelCall(NamedTuple):
     reusable: tuple[tuple[int, int], ...] = ()
     """(result, operand) pairs that may share a buffer."""
     flops: int = 0
+    repeats: int = 1
+    """About how often one run of the program makes this call."""

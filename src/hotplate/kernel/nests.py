@@ -88,9 +88,10 @@ def _lower(structure: _Fusion, policy: Policy, strict: bool) -> KernelCall:
         chunked = materialiser.chunks, materialiser.opening, materialiser.closing
         nest = Nest(staging.rows, staging.take(), *chunked)
     nodes = tidy(nest)
-    nest.tasks, nest.repeats = _tasks(nest, computation), fusion.attrs.get("repeats", 1)
+    nest.tasks = _tasks(nest, computation)
     reusable = () if fusion.attrs.get("aliases") else _reusable(nest, nodes, len(fusion.operands))
-    return KernelCall(nest, generalise(nest, nodes), reusable, _flops(computation))
+    constants, repeats = generalise(nest, nodes), fusion.attrs.get("repeats", 1)
+    return KernelCall(nest, constants, reusable, _flops(computation), repeats)
 
 
 def _rows(fusion: Op, types: list[ArrayType]) -> int:

@@ -216,7 +216,7 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
     nest: Nest = call.kernel
     in_body = {each for each in flatten(nest.body) if isinstance(each, Stage)}
     bodies = [
-        _Body(each, nest.rows if each in in_body else (), nest.repeats, target)
+        _Body(each, nest.rows if each in in_body else (), call.repeats, target)
         for each in nest.statements()
         if isinstance(each, Stage)
     ]
@@ -248,7 +248,7 @@ def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
     trivial = (
         static
         and not loops
-        and nest.repeats == 1
+        and call.repeats == 1
         and call.flops <= TRIVIAL_WORK
         and rows.lanes <= 4
     )
