@@ -6,9 +6,10 @@ from hlo import assert_same_values, assert_unchanged, opcodes, transform
 
 from hotplate.ir.builder import Builder, trace
 from hotplate.ir.graph import Module
-from hotplate.ir.types import F32, ArrayType
+from hotplate.ir.types import F32, S32, ArrayType
 from hotplate.passes.hoist import hoist
 from hotplate.passes.simplify import simplify
+from hotplate.passes.sink import sink
 
 X = "x = f32[4,6] parameter(0)\n"
 N = "n = s32[4] parameter(0)\n"
@@ -83,6 +84,14 @@ REWRITES = {
     "outer product": (
         X + "y = f32[3] parameter(1) r = f32[4,6,3] dot(x, y)",
         "broadcast broadcast multiply",
+    ),
+    "a narrow product is turned": (
+        "a = f32[99,5] parameter(0) b = f32[5,3] parameter(1) z = f32[] constant(0) "
+        "d = f32[99,3] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0} "
+        "s = f32[99,3] sine(d) t = f32[3,99] transpose(s), dimensions={1,0} "
+        "u = f32[3] reduce(d, z), dimensions={0}, to_apply=add_f32 "
+        "v = f32[3,99] broadcast(u), dimensions={0} r = f32[3,99] divide(t, v)",
+        "dot sine constant reduce add broadcast divide",
     ),
     "folding": ("a = f32[2] constant({1, 2}) r = f32[2] multiply(a, a)", "constant"),
 }
@@ -204,6 +213,22 @@ def test_an_expansion_stays_in_the_loop():
     update = "f32[4] dot(e, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}"
     result = transform(hoist, loop(extra=extra, update=update))
     assert "multiply" not in [op.opcode for op in result.entry.ops]
+
+
+@pytest.mark.parametrize(("trips", "sunk"), [(5, True), (0, False)])
+def test_a_result_that_no_trip_reads_is_made_after_the_loop(trips, sunk):
+    def step(b, i, x, last):
+        table = b.unary("sine", b.add(b.broadcast(x, (900, 4)), b.iota((900, 4), 0, F32)))
+        return [b.add(i, b.full_like(i, 1)), b.add(x, x), b.reduce_with("add", table, 0, [0])]
+
+    def main(b, x):
+        state = [b.constant(0, S32), x, x]
+        types = [value.array for value in state]
+        test = trace("test", types, lambda b, i, *_: b.compare("LT", i, b.full_like(i, trips)))
+        return b.while_loop(test, trace("step", types, step), state, trip_count=trips)[1:]
+
+    result = transform(sink, Module("m", trace("main", [ArrayType(F32, (4,))], main)))
+    assert ("sine" in [op.opcode for op in result.entry.ops], opcodes(result)["sine"]) == (sunk, 1)
 
 
 @pytest.mark.parametrize(("size", "conditionals"), [(4, 0), (4096, 1)])

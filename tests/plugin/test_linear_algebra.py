@@ -37,6 +37,9 @@ ROUTINES = {
     "svd by qr": lambda a: linalg.svd(a, full_matrices=False, algorithm=linalg.SvdAlgorithm.QR),
     "tridiagonal": lambda a: linalg.tridiagonal(a),
     "tridiagonal solve": lambda a: linalg.tridiagonal_solve(a[:, 0], a[:, 1] + 5, a[:, 2], a),
+    "tridiagonal solve, perturbed": lambda a: linalg.tridiagonal_solve(
+        *a.swapaxes(0, 1)[:3], a, perturb_singular=True
+    ),
 }
 CASES = [
     (name, dtype, size)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from against_xla import check_against_xla
 from jax import lax
-from jax._src import compilation_cache
 from jax.experimental import checkify, io_callback
 
 
@@ -39,6 +38,10 @@ def test_fma_rounds_once():
     assert lax.fma(x, x, -(x * x)) == 2**-24
 
 
+def test_a_denormal_constant_is_kept():
+    assert np.asarray(jnp.spacing(jnp.bfloat16(0))).view("uint16") == 1
+
+
 def test_donation():
     x = jnp.ones(4)
     jax.jit(lambda x: x + 1, donate_argnums=0)(x)
@@ -50,10 +53,12 @@ def test_a_move_to_host_memory_reaches_the_compiler():
     assert "annotate_device_placement" in text
 
 
-def test_jaxs_persistent_cache_is_allowed(monkeypatch):
-    monkeypatch.setattr(compilation_cache, "_cache_checked", False)
-    monkeypatch.setattr(compilation_cache, "_cache_used", False)
-    assert compilation_cache.is_cache_used(jax.devices()[0].client)
+def test_a_sharding_can_be_inspected():
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
+    sharding, seen = jax.NamedSharding(mesh, jax.P(None, "x")), []
+    x = jax.device_put(np.ones((3, 4)), sharding)
+    jax.jit(lambda x: jax.debug.inspect_array_sharding(x + 1, callback=seen.append) or x)(x)
+    assert [each.is_equivalent_to(sharding, 2) for each in seen] == [True]
 
 
 def test_approximate_top_k_is_exact():

@@ -59,7 +59,8 @@ class Arithmetic(Expressions):
         array, dtype = op.attrs["value"].array, op.dtype
         wide = working_type(dtype)
         value = array.astype(wide.numpy).item()
-        if value != value and dtype.bits >= 8:  # A Python float would lose the NaN's payload.
+        # A Python float would lose a NaN's payload, and narrowing would flush a denormal.
+        if (value != value and dtype.bits >= 8) or (dtype is BF16 and 0 < abs(value) < 2**-126):
             bits = integer_type(dtype.bits, signed=False)
             return self.make(
                 "bitcast", dtype, (self.constant(bits, array.view(bits.numpy).item()),)

@@ -14,14 +14,14 @@ from hotplate.ir.types import ArrayType
 from hotplate.passes.context import PassContext
 from hotplate.passes.prune import prune
 
-_VIEWS = frozenset({
+VIEWS = frozenset({
     "bitcast", "bitcast-convert", "broadcast", "constant", "dynamic-slice", "iota", "pad",
     "reshape", "reverse", "slice", "transpose",
 })  # fmt: skip
 _HEAVY = frozenset(
     {"convolution", "cumulative", "dot", "reduce", "reduce-window", "scatter", "sort"}
 )
-_MOVABLE = ELEMENTWISE | _VIEWS | _HEAVY | {"concatenate", "dynamic-update-slice", "gather"}
+MOVABLE = ELEMENTWISE | VIEWS | _HEAVY | {"concatenate", "dynamic-update-slice", "gather"}
 
 
 def hoist(module: Module, context: PassContext) -> Module:
@@ -34,7 +34,7 @@ def _worth_hoisting(body: Computation) -> tuple[list[Op], list[Op]]:
     largest_input = {x: x.array.size for x, y in zip(body.parameters, body.results) if x is y}
     wanted = set(body.results)
     for op in body.ops:
-        is_movable = op.opcode in _MOVABLE and isinstance(op.type, ArrayType)
+        is_movable = op.opcode in MOVABLE and isinstance(op.type, ArrayType)
         if is_movable and all(x in largest_input for x in op.operands):
             own = op.array.size if op.opcode == "constant" or op.opcode in _HEAVY else 1
             largest_input[op] = max([own, *[largest_input[x] for x in op.operands]])
@@ -43,7 +43,7 @@ def _worth_hoisting(body: Computation) -> tuple[list[Op], list[Op]]:
     hoisted = []
     for op in reversed(largest_input):
         if op in wanted and op.opcode != "parameter":
-            is_view = op.opcode in _VIEWS or op.opcode == "convert"
+            is_view = op.opcode in VIEWS or op.opcode == "convert"
             if not is_view and 1 < largest_input[op] >= op.array.size:
                 hoisted.append(op)
             else:
@@ -72,8 +72,16 @@ def move_out(b: Builder, loop: Op, invariant: list[Op], hoisted: list[Op]) -> li
     opened = Computation(body.name, [*body.parameters, *hoisted], rest, [*body.results, *hoisted])
     new_body = remove_dead_code(inner.build(body.name, inline(inner, opened, parameters)))
 
-    inner = Builder()
-    parameters = [inner.parameter(type_) for type_ in types]
-    new_condition = inner.build(condition.name, inline(inner, condition, parameters[:count]))
+    new_condition = with_more_parameters(condition, types[count:])
     attrs = {**loop.attrs, "condition": new_condition, "body": new_body}
     return b.emit_many("while", [*loop.operands, *values], types, **attrs)[:count]
+
+
+def with_more_parameters(computation: Computation, types: list[ArrayType]) -> Computation:
+    builder = Builder()
+    builder.parameters = list(computation.parameters)
+    for type_ in types:
+        builder.parameter(type_)
+    return Computation(
+        computation.name, builder.parameters, builder.ops + computation.ops, computation.results
+    )

@@ -29,6 +29,7 @@ from hotplate.passes.products.prepare import prepare_products
 from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
 from hotplate.passes.simplify import simplify
+from hotplate.passes.sink import sink
 from hotplate.passes.sorting import wrap_sorts
 from hotplate.passes.split_reductions import split_reductions
 
@@ -56,6 +57,7 @@ PASSES: list[Pass] = [
     Pass("simplify", simplify),
     Pass("split-complex", split_complex),
     Pass("hoist", hoist),
+    Pass("sink", sink),
     # Offload.
     Pass("offload", offload),
     # Fuse and assign layouts.

@@ -51,13 +51,17 @@ def _outside_any_mesh(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def last_operation() -> ir.Operation:
+    operations = ir.InsertionPoint.current.block.operations
+    return operations[len(operations) - 1].operation
+
+
 def _retarget(function: Any) -> None:
     """Turns the call that JAX has just emitted for XLA into ours."""
     from hotplate.plan.executable import HOST_CALLBACK_TARGET
     from hotplate.runtime.library.callbacks import CALLBACKS
 
-    operations = ir.InsertionPoint.current.block.operations
-    call = operations[len(operations) - 1].operation
+    call = last_operation()
     origin = f"{call.location}{[str(x.type) for x in (*call.operands, *call.results)]}"
     site = hashlib.sha256(origin.encode()).hexdigest()[:16]
     name = f"{site}.{next(_uses[site])}"

@@ -8,17 +8,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax._src import checkify, compilation_cache, core, custom_partitioning, debugging, dispatch
+from jax._src import checkify, core, custom_partitioning, debugging, dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
 from jax._src.random import threefry2x32
 from jaxlib.mlir.dialects import stablehlo
 
-from hotplate.plugin import PLATFORM, callbacks, dlpack, ffi
+from hotplate.plugin import PLATFORM, callbacks, dlpack, ffi, inspection
 
 LARGEST_UNROLLED_LU = 8
 
@@ -55,8 +54,9 @@ def register() -> None:
     _override(linalg.lu_p, _lu)
     _override(linalg.tridiagonal_solve_p, _tridiagonal_solve)
     _lower_as_written(custom_partitioning.custom_partitioning_p)
+    inspect = debugging.inspect_sharding_p
+    _override(inspect, inspection.wrap(_generic_rule(inspect)))
     mlir._platforms_with_donation.append(PLATFORM)
-    _allow_persistent_cache()
     callbacks.register(PLATFORM)
     dlpack.register(PLATFORM)
     ffi.register(PLATFORM)
@@ -129,15 +129,9 @@ def _lu(ctx: Any, a: Any) -> Sequence[Any]:
 
 
 def _tridiagonal_solve(ctx: Any, *operands: Any, perturb_singular: bool) -> Sequence[Any]:
-    rule = _generic_rule if perturb_singular else _cpu_rule
-    return rule(linalg.tridiagonal_solve_p)(ctx, *operands, perturb_singular=perturb_singular)
+    if not perturb_singular:
+        return _cpu_rule(linalg.tridiagonal_solve_p)(ctx, *operands, perturb_singular=False)
+    from hotplate.plugin.tridiagonal import solve_perturbed
 
-
-def _allow_persistent_cache() -> None:
-    is_cache_used = compilation_cache.is_cache_used
-
-    def is_used_here_too(backend: Any) -> bool:
-        stand_in: Any = types.SimpleNamespace(platform="cpu")
-        return is_cache_used(stand_in if backend.platform == PLATFORM else backend)
-
-    compilation_cache.is_cache_used = is_used_here_too
+    rule: Rule = mlir.lower_fun(solve_perturbed, multiple_results=False)
+    return rule(ctx, *operands)

@@ -148,7 +148,7 @@ def _reduce_rows(b: Builder, opcode: str, x: Op, init: float) -> Op:
 
 
 def _largest_row(b: Builder, column: Op, first: int) -> Op:
-    """The first row with the largest magnitude, measured as LAPACK does. Rows count from `first`."""
+    """The first row of the largest magnitude, as LAPACK measures it. Rows count from `first`."""
     size = b.unary("abs", b.unary("real", column))
     if column.dtype.kind == "complex":
         size = b.add(size, b.unary("abs", b.unary("imag", column)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -65,6 +66,9 @@ def _constraints(computation: Computation) -> dict[tuple[Op, int], Sharding]:
             key = (x.operands[0], x.attrs["index"]) if x.opcode == "get-tuple-element" else (x, 0)
             wanted[key] = op.attrs["sharding"].fitting(op.shape)
     return wanted
+
+INSPECTORS = weakref.WeakValueDictionary[str, Callable[[bytes], None]]()
+"""Each is told the serialised sharding of what the `InspectSharding` of its name reads."""
 
 
 class Partitioner:
@@ -216,6 +220,10 @@ class Partitioner:
             (x,) = operands
             (moved,) = self.builder.emit_many(op.opcode, [x.op], [x.op.array], **op.attrs)
             return [Shard(moved, x.sharding)]
+        if op.attrs["custom_call_target"] == "InspectSharding":
+            if report := INSPECTORS.get(op.attrs.get("backend_config", "")):
+                report(operands[0].sharding.serialize())
+            return operands
         if "device" not in op.attrs:
             return self._by_rule(op, operands, wanted)
         b, attrs, types = self.builder, dict(op.attrs), leaves(op.type)

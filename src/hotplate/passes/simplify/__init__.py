@@ -19,12 +19,14 @@ from hotplate.passes.simplify import (
     indexing,
     loops,
     movement,
+    orientation,
 )
 from hotplate.passes.simplify.engine import Session, index_rules
 
 RULES = index_rules(
     folding.RULES,
     movement.RULES,
+    orientation.RULES,
     algebra.RULES,
     indexing.RULES,
     combining.RULES,
