@@ -1,6 +1,7 @@
 // Compiling, loading and calling. plugin/programs.py describes each executable once, in full.
 #include "pjrt/pjrt.h"
 
+#include "core/floats.h"
 #include "core/system.h"
 
 enum { NAME, FINGERPRINT, ASSIGNMENT };
@@ -83,6 +84,7 @@ static Error *create(const Client *client, const char *method, Bytes code, Bytes
                      Executable **result) {
     PyGILState_STATE state;
     TRY(enter_python(&state));
+    uint64_t mode = keep_denormals();  // jaxlib's threads flush them, which would change constants.
     Executable *executable = *result = NEW(Executable, 1);
     executable->holds = 1;
     executable->object =
@@ -90,6 +92,7 @@ static Error *create(const Client *client, const char *method, Bytes code, Bytes
                             options.size ? options.data : "", options.size);
     bool filled = executable->object && fill_executable(executable, client);
     Error *error = filled ? NULL : error_from_exception();
+    set_float_mode(mode);
     leave_python(state);
     if (error) executable_release(executable);
     return error;
