@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jax._src import callback as jax_callback
-from jax._src import config, mesh
+from jax._src import mesh, sharding_impls
 from jaxlib.mlir import ir
 
 _uses: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -40,13 +40,11 @@ def _outside_any_mesh(function: Callable[..., Any]) -> Callable[..., Any]:
     """The first device runs on the caller's thread, whose mesh the other devices' threads lack."""
 
     def call(*arguments: Any) -> Any:
-        abstract = config.abstract_mesh_context_manager.swap_local(mesh.empty_abstract_mesh)
-        concrete = config.device_context.swap_local(mesh.empty_concrete_mesh)
-        try:
+        with (
+            mesh.use_abstract_mesh(mesh.empty_abstract_mesh),
+            sharding_impls._internal_use_concrete_mesh(mesh.empty_concrete_mesh),
+        ):
             return function(*arguments)
-        finally:
-            config.abstract_mesh_context_manager.set_local(abstract)
-            config.device_context.set_local(concrete)
 
     return call
 
