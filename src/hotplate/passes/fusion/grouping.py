@@ -226,17 +226,16 @@ class Grouping:
             for operand in op.operands:
                 self._demands[operand].append((group, inner))
             return
-        overwritten, reads = updated_operands(op), sum(points.values())
+        overwritten, reads = updated_operands(op), max(sum(points.values()), 1)
         for position, operand in enumerate(op.operands):
             inner = FROM_MEMORY
             if position >= overwritten:
                 share = _share(op, position, reads)
-                seen = {
-                    (op, position, point): n * share // reads or 1 for point, n in points.items()
+                seen: dict[object, int] = {
+                    (op, position, point): count * share // reads for point, count in points.items()
                 }
-                inner = Demand(
-                    seen, math.gcd(limit, stage_limit(op, position, self._policy)), depth + 1
-                )  # type: ignore[arg-type]
+                own = stage_limit(op, position, self._policy)
+                inner = Demand(seen, math.gcd(limit, own), depth + 1)
             self._demands[operand].append((group, inner))
 
     # Merging.

@@ -77,7 +77,7 @@ def _fusion(
 
     results = [inside[op] for op in owned]
     aliases = []
-    for (op, position), operand in overwrites.items():
+    for (op, position), number_of_operand in overwrites.items():
         # Every array of a scatter is written, whether or not the program reads it afterwards.
         found = [
             number
@@ -87,7 +87,7 @@ def _fusion(
         if not found and isinstance(op.type, TupleType):
             found = [len(results)]
             results.append(inner.element(inside[op], position))
-        aliases.append((found[0], operand))
+        aliases.append((found[0], number_of_operand))
 
     located = [op for op in members if op.location is not None]
     builder.location = max(located, key=work_of).location if located else None

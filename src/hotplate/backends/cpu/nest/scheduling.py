@@ -74,14 +74,14 @@ def stride_along(offset: Expr, axis: Axis) -> Number | None:
 
 def records(accesses: Iterable[tuple[Buffer, Expr, T]], vector: Axis) -> list[list[T]]:
     """Strided accesses that together cover consecutive memory, as the fields of a record do."""
-    fields: dict[object, dict[int, T]] = {}
+    fields: dict[tuple[object, ...], dict[int, T]] = {}
     for buffer, offset, access in accesses:
         stride, (coefficients, start) = stride_along(offset, vector), offset.attr
         if isinstance(stride, int) and isinstance(start, int) and 1 < stride <= LONGEST_RECORD:
             fields.setdefault((stride, buffer, offset.args, coefficients), {})[start] = access
     return [
         [found[start] for start in sorted(found)]
-        for (stride, *_), found in fields.items()  # type: ignore[misc]
+        for (stride, *_), found in fields.items()
         if len(found) == stride == max(found) - min(found) + 1
     ]
 

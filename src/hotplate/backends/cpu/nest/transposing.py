@@ -28,9 +28,9 @@ def run_tiled(stages: Stages, stage: Stage, along: Axis, across: Axis, side: int
             for i, line in enumerate(_transposed(b, lines)):
                 b.store(memory + i * side, line)
         count = b.minimum(values.number(along.extent) - first, side)
-        with b.loop(0, count, nonempty=True) as i, values.inside({along: first + i}):
+        with b.loop(0, count, nonempty=True) as row, values.inside({along: first + row}):
             for load, memory in zip(loads, tiles):
-                values.bind(load, b.load(memory + i * side, side))
+                values.bind(load, b.load(memory + row * side, side))
             stages.run([stage])
 
     stages.loop(across, side, tile)
