@@ -226,13 +226,14 @@ class Grouping:
             for operand in op.operands:
                 self._demands[operand].append((group, inner))
             return
-        overwritten, reads = updated_operands(op), max(sum(points.values()), 1)
+        overwritten, reads = updated_operands(op), sum(points.values())
         for position, operand in enumerate(op.operands):
             inner = FROM_MEMORY
             if position >= overwritten:
                 share = _share(op, position, reads)
                 seen: dict[object, int] = {
-                    (op, position, point): count * share // reads for point, count in points.items()
+                    (op, position, point): count * share // reads or 1
+                    for point, count in points.items()
                 }
                 own = stage_limit(op, position, self._policy)
                 inner = Demand(seen, math.gcd(limit, own), depth + 1)
