@@ -78,6 +78,11 @@ CASES = {
     "pool gradient": (jax.grad(lambda x: (max_pool(x) ** 2).sum()), (2, 11, 12, 20)),
     "pairs": (jax.value_and_grad(pair_energy), (200, 3)),
     "tiny products": (lambda x, y: x @ y @ x, (100, 3, 3), (100, 3, 3)),
+    "inner products": (
+        lambda x, y: (jnp.einsum("ab,ba", x, y), jnp.vecdot(x, y.T)),
+        (9, 50),
+        (50, 9),
+    ),
     "random": (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), (50, 41)),
     "bfloat16": (lambda x: (x.astype(jnp.bfloat16) * 3).max(1), (33, 65)),
     "small loop": (small_scan, (3, 3), (50, 3)),

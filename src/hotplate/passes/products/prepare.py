@@ -14,8 +14,10 @@ from hotplate.ir.attributes import DotDimensions
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Module, Op
 from hotplate.ir.rewriting import rewrite_module
-from hotplate.ir.types import BF16, F8E8M0FNU, F32, F64, ArrayType, DType
+from hotplate.ir.types import BF16, F8E8M0FNU, F32, F64, PRED, ArrayType, DType
+from hotplate.kernel.arithmetic import working_type
 from hotplate.kernel.contraction_lowering import PRODUCTS, REARRANGING, accumulator_of
+from hotplate.kernel.locality import UNROLLED_EXTENT, rereading
 from hotplate.passes.context import PassContext
 from hotplate.passes.products.capabilities import (
     FP8_TYPES,
@@ -35,7 +37,7 @@ def prepare_products(module: Module, context: PassContext) -> Module:
 
     def prepare(b: Builder, op: Op) -> Op | None:
         if not deserves_kernel(op, capabilities):
-            return None
+            return _as_sum(b, op) if op.opcode == "dot" else None
         found = [_quantised(operand) for operand in op.operands]
         both = [each for each in found if each is not None]
         exact = not any(each.scaling for each in both)
@@ -47,6 +49,21 @@ def prepare_products(module: Module, context: PassContext) -> Module:
         return _product(b, op.with_operands(operands), capabilities)
 
     return rewrite_module(module, dict.fromkeys(PRODUCTS, prepare))
+
+
+def _as_sum(b: Builder, dot: Op) -> Op | None:
+    """Inner products as a reduction, which a loop nest runs in vectors along the sum."""
+    numbers, dtype = dot.attrs["dimensions"], working_type(dot.dtype)
+    depth = rereading(dot, 0)
+    is_inner = all(x.array.size == dot.array.size * depth for x in dot.operands)
+    if not is_inner or depth <= UNROLLED_EXTENT or dtype is PRED:
+        return None
+    factors = []
+    for side, x in enumerate(dot.operands):
+        bound = numbers[2 + side] + numbers[side]
+        ordered = b.transpose(x, (*bound, *[d for d in range(x.array.rank) if d not in bound]))
+        factors.append(b.convert(b.reshape(ordered, (*dot.shape, depth)), dtype))
+    return b.convert(b.reduce_with("add", b.multiply(*factors), 0, [dot.array.rank]), dot.dtype)
 
 
 def _must_widen(dtype: DType, capabilities: Capabilities) -> bool:

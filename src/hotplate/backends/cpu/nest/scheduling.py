@@ -117,6 +117,9 @@ class _Body:
         self.reductions = [sink for sink in stage.sinks if isinstance(sink, Reduction)]
         self.points = math.prod([value_of(axis.extent) for axis in self.axes])
         self.weight = sum([COSTS.get(node.op, 1) for node in self.nodes if node.axes])
+        self.work = self.weight
+        if self.folded:
+            self.work = sum([COSTS.get(x.op, 1) * self._times(x) for x in self.nodes if x.axes])
         self.loads = [node for node in self.nodes if node.op == "load"]
         sizes = [x.dtype.itemsize for x in self.nodes if x.axes and not _is_index(x)]
         sizes += [b.dtype.itemsize for sink in stage.sinks for b in buffers_of(sink)]
@@ -125,20 +128,23 @@ class _Body:
             widest = 4
         self.register_lanes = target.vector_bytes // widest
 
+    def _times(self, node: Expr) -> int:
+        """How often a value is computed at one point of the stage."""
+        return math.prod([value_of(axis.extent) for axis in self.folded if axis.axes & node.axes])
+
     def cost(self, vector: Axis | None, *, across: bool = False) -> float:
         """Cycles, roughly."""
-        steps_inside = math.prod([value_of(axis.extent) for axis in self.folded])
         if vector is None:
-            return self.points * steps_inside * (self.weight + len(self.stage.sinks))
+            return self.points * (self.work + len(self.stage.sinks))
         extent, lanes = value_of(vector.extent), self.register_lanes
         used = min(extent, lanes)
-        cost = self.weight * steps_inside
+        cost = self.work
         fields = {x for record in loaded_records(self.loads, vector) for x in record}
         for load in self.loads:
             access = (
                 3 if load in fields else self._access(load.attr, load.args[0], vector, across, used)
             )
-            cost += access * (steps_inside if load.axes & mask_of(self.folded) else 1)
+            cost += access * self._times(load)
         stored = [x for record in stored_records(self.stage.sinks, vector) for x in record]
         for sink in self.stage.sinks:
             buffer = buffers_of(sink)[0]
@@ -173,7 +179,7 @@ class _Body:
     def lanes(self, vector: Axis) -> int:
         """Several registers at once give independent chains, which hide latency."""
         chained = self.reductions or self.folded or self.scanned not in (None, vector)
-        work = self.points * self.weight * (9 if self.folded else 1) * self.repeats
+        work = self.points * self.work * self.repeats
         if work < SHORT_RUNNING or self._is_scattered(vector):
             registers = 1
         elif self.weight <= LIGHT_BODY:
@@ -186,9 +192,7 @@ class _Body:
         lanes, extent = self.register_lanes * registers, value_of(vector.extent)
         while lanes > self.register_lanes and (vector.multiple % lanes and extent < 8 * lanes):
             lanes //= 2
-        if isinstance(vector.extent, int):
-            lanes = min(lanes, 1 << (extent - 1).bit_length())
-        return lanes
+        return min(lanes, 1 << (extent - 1).bit_length())
 
     def loops(self, choice: int | None) -> Loops:
         axes = self.stage.axes
