@@ -26,7 +26,7 @@ TYPES = COMMON_TYPES * 6 + OTHER_TYPES * 3 + RARE_TYPES
 SMALL_EXTENTS = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8)
 VECTOR_EXTENTS = (9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 128, 130)
 LONG_EXTENTS = (257, 512, 1000, 1024, 1031, 2048, 2051, 4099)
-MAX_ELEMENTS = 150_000
+MAX_ELEMENTS = 400_000
 
 
 class Range(NamedTuple):
@@ -80,7 +80,7 @@ def input_range(dtype):
     return Range(2 if dtype.bits < 16 else 4)
 
 
-def random_input(type_, generator):
+def random_input(type_, generator, has_nans=False):
     """Small whole floats. Integers are small too, or half of the time cover their whole type."""
     dtype, shape = type_.dtype, type_.shape
     if is_inexact(dtype):
@@ -88,6 +88,11 @@ def random_input(type_, generator):
         values = generator.integers(-bound, bound + 1, shape)
         if dtype.kind == "complex":
             values = values + 1j * generator.integers(-bound, bound + 1, shape)
+        elif has_nans:
+            is_special = generator.random(shape) < min(0.2, 3 / (type_.size + 1))
+            values = np.where(
+                is_special, generator.choice([np.nan, np.inf, -np.inf], shape), values
+            )
     elif dtype is t.PRED:
         values = generator.integers(0, 2, shape)
     else:
@@ -114,12 +119,16 @@ class Scope:
         self.counter = None
         if parent:
             self.extents, self.dtypes = parent.extents, parent.dtypes
+            self.types, self.has_nans = parent.types, parent.has_nans
         else:
             # A few extents and types serve a whole program, so that its values fit one another.
             kinds = self.choice([(0, 0, 0), (0, 0, 1), (0, 0, 1), (0, 1, 1), (0, 0, 2), (0, 1, 2)])
             pools = SMALL_EXTENTS, VECTOR_EXTENTS, LONG_EXTENTS
             self.extents = [self.choice(pools[kind]) for kind in kinds]
-            self.dtypes = [self.choice(TYPES)] * 4 + [self.choice(TYPES)]
+            # Infinities and NaNs spread alike in any order, but not through complex products.
+            self.has_nans = self.chance(0.12)
+            self.types = COMMON_TYPES if self.has_nans else TYPES
+            self.dtypes = [self.choice(self.types)] * 4 + [self.choice(self.types)]
 
     def choice(self, options):
         options = list(options)

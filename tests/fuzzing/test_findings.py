@@ -25,6 +25,15 @@ FINDINGS = {
           w = (s32[48,4], s32[48,4], s32[]) while(s), condition=more, body=body
           ROOT r = s32[48,4] get-tuple-element(w), index=0
         }""",
+    "one element of a concatenation": """
+        x = s32[6,13] parameter(0)  i = s32[] parameter(1)  y = s32[78] reshape(x)
+        z = s32[156] concatenate(y, y), dimensions={0}
+        r = s32[1] dynamic-slice(z, i), dynamic_slice_sizes={1}""",
+    "distinct indices into one element": """
+        x = u16[1] parameter(0)  updates = u16[2] parameter(1)  i = s32[2,1] constant({{-1}, {0}})
+        r = u16[1] scatter(x, i, updates), update_window_dims={}, inserted_window_dims={0},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_u16,
+            unique_indices=true""",
 }
 
 

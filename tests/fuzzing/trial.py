@@ -36,9 +36,10 @@ def allowed_error(ranges, op):
 
 
 def random_case(seed):
-    module, ranges = random_program(seed)
+    module, scope = random_program(seed)
+    ranges = scope.ranges
     generator = np.random.default_rng(seed)
-    inputs = [random_input(op.array, generator) for op in module.entry.parameters]
+    inputs = [random_input(op.array, generator, scope.has_nans) for op in module.entry.parameters]
     return Case(module, inputs, [allowed_error(ranges, op) for op in module.entry.results]), ranges
 
 
@@ -74,7 +75,8 @@ def fault(case, run):
             return f"Overwritten: parameter {number}"
     for number, (x, y, error) in enumerate(zip(found, expected, case.errors, strict=True)):
         if error and x.shape == y.shape:
-            x = np.where(np.abs(widen(x) - widen(y)) <= error, y, x)
+            with np.errstate(invalid="ignore"):
+                x = np.where(np.abs(widen(x) - widen(y)) <= error, y, x)
         if words := difference(np.asarray(x), y, tolerance=0):
             return f"Wrong: result {number}: {words}"
     return None

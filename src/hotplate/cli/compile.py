@@ -49,7 +49,7 @@ def compile_(
     report = Report(settings)
     report.name = module.name
     if passes is not None:
-        pipeline = Pipeline.named(chosen.vendor, settings_module.names(passes))
+        pipeline = Pipeline.named(chosen.vendor, passes.replace(",", " ").split())
         module = pipeline.run(module, PassContext(chosen, settings), report.saw_module)
     else:
         module = compiler.optimise(plain_module(module), chosen, settings, report)

@@ -72,6 +72,8 @@ def scatter(staging: Staging, op: Op, targets: Sequence[InMemory], *, shared: bo
         fits,
         tuple(reader.read(update, at) for update in updates),
     )
+    for axis in axes:  # Even distinct indices share a place in a dimension of size 1.
+        axis.ordered |= not sink.offset.axes & axis.axes
     order = (*batch, *(d for d in choosing if d not in batch), *numbers.window)
     staging.statements.append(Stage([axes[d] for d in order if extents[d] > 1], [sink]))
 
