@@ -25,15 +25,27 @@ IMPORTERS: dict[str, Importer] = {
 
 BYTECODE_MAGIC = b"ML\xefR"
 
+CONTEXT_LIFE_BYTES = 2**18
+"""A context costs more than a small compile, so it is reused. It keeps every attribute that it has
+seen, so it is dropped once it has read this much."""
+_idle_contexts: list[tuple[ir.Context, int]] = []
+
 
 def import_program(code: bytes | str) -> Module:
     """The module for a portable artifact, MLIR bytecode or MLIR text."""
-    return import_module(parse(code))
+    try:
+        context, bytes_read = _idle_contexts.pop()
+    except IndexError:
+        context, bytes_read = _new_context(), 0
+    module = import_module(parse(code, context))
+    if bytes_read + len(code) < CONTEXT_LIFE_BYTES and not _idle_contexts:
+        _idle_contexts.append((context, bytes_read + len(code)))
+    return module
 
 
-def parse(code: bytes | str) -> ir.Module:
-    """A program as StableHLO, in a context of its own."""
-    context = _new_context()
+def parse(code: bytes | str, context: ir.Context | None = None) -> ir.Module:
+    """A program as StableHLO, by default in a context of its own."""
+    context = context or _new_context()
     try:
         if isinstance(code, bytes) and code.startswith(BYTECODE_MAGIC):
             module = stablehlo.deserialize_portable_artifact(context, code)
