@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from hotplate.targets.base import Target
 
 NAME_DIGITS = 12
+ROUTINE_SIZE = 1000
+"""A routine takes about as long to compile as a kernel whose text is this long."""
 
 
 @functools.lru_cache(maxsize=1)
@@ -66,8 +68,12 @@ class Kernels:
 
             tune(calls, results, settings)
         tuned = results.schedules(calls)
+        alike: dict[Hashable, KernelUse] = {}  # Fusions that are alike are lowered to one call.
         for op, call in calls.items():
-            self.uses[op] = self._use(op, call, tuned.get(op))
+            identity = id(call), tuned.get(op)
+            if identity not in alike:
+                alike[identity] = self._use(op, call, tuned.get(op))
+            self.uses[op] = alike[identity]
         callers = list(self.units.values())
         for caller in callers:
             for routine in backend.routines(caller):
@@ -101,8 +107,7 @@ class Generation:
         self.report = report
         self.objects = store.get(kernels.units)
         self.misses = [key for key in kernels.units if key not in self.objects]
-        # Routines come last, and are the largest, so work from the end.
-        self.pending = deque(reversed(self.misses))
+        self.pending = deque(sorted(self.misses, key=self._likely_size, reverse=True))
         self.helpers: list[Future[None]] = []
         threads = settings.thread_count
         if threads > 1:
@@ -111,6 +116,11 @@ class Generation:
                     self.helpers.append(_pool(threads).submit(self._work))
             except RuntimeError:  # The interpreter is shutting down, or has no threads to give.
                 pass
+
+    def _likely_size(self, key: str) -> int:
+        """Starting with the longest jobs leaves no thread with one at the end."""
+        is_routine = key not in self.kernels.entries
+        return ROUTINE_SIZE if is_routine else len(repr(self.kernels.units[key].problem))
 
     def _work(self) -> None:
         backend = self.kernels.backend

@@ -12,6 +12,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -89,6 +90,7 @@ def _imported(module: Module, report: Report) -> None:
 
 def optimise(module: Module, target: Target, settings: Settings, report: Report) -> Module:
     """Run the passes, after which every kernel is fixed."""
+    _load_toolchain_meanwhile(target)
     from hotplate.passes.context import PassContext
     from hotplate.passes.pipeline import Pipeline
 
@@ -160,6 +162,18 @@ def platform_version(target: Target | None = None, settings: Settings | None = N
 def _platform_version(target: Target, code_identity: str) -> str:
     build = make_key("module", compiler_hash(), backend_for(target, False).identity, code_identity)
     return f"hotplate {__version__} {target.name} {build[:16]}"
+
+
+@functools.cache
+def _load_toolchain_meanwhile(target: Target) -> None:
+    """Loading needs no GIL, so it overlaps with the first passes that a process runs."""
+
+    def load() -> None:
+        with contextlib.suppress(Exception):  # The compile that needs it will report the fault.
+            backend_for(target, strict=False).load_toolchain()
+
+    with contextlib.suppress(RuntimeError):  # The interpreter may be shutting down.
+        threading.Thread(target=load, name="hotplate-toolchain").start()
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from hotplate.ir.fingerprint import fingerprint
 from hotplate.ir.graph import Module, SourceLine
 from hotplate.ir.rewriting import CONTROL, computations
 from hotplate.plan.executable import Executable
-from hotplate.plan.saved import Saved, save
+from hotplate.plan.saved import Saved, save, source_table
 
 
 class ModuleEntry:
@@ -31,7 +31,9 @@ class ModuleEntry:
             return None
         store.put({})
         positions, saved = split(payload)
-        locations = [None if position is None else self._locations[position] for position in positions]
+        locations = [
+            None if position is None else self._locations[position] for position in positions
+        ]
         return saved.load([location and location.resolve() for location in locations])
 
     def save(self, store: Store, executable: Executable, optimised: Module) -> None:
@@ -42,13 +44,8 @@ class ModuleEntry:
             for op in computation.ops
             if op.location is not None and op.opcode not in ("parameter", "constant")
         }
-
-        def payload() -> bytes:
-            data = save(executable)
-            positions = [position_of_line.get(line) for line in Saved(data).sources]
-            return json.dumps(positions).encode() + b"\n" + data
-
-        store.put({self.key: payload})
+        positions = json.dumps([position_of_line.get(line) for line in source_table(executable)])
+        store.put({self.key: lambda: f"{positions}\n".encode() + save(executable)})
 
 
 def split(payload: bytes) -> tuple[list[int | None], Saved]:

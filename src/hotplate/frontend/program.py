@@ -5,10 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext, _mlirHlo
+from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
-from hotplate.frontend import collectives, control, custom_calls, derived, operations, random, shardings
+from hotplate.frontend import (
+    collectives,
+    control,
+    custom_calls,
+    derived,
+    operations,
+    random,
+    shardings,
+)
 from hotplate.frontend.scope import Importer, Program, scalar_attribute
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
@@ -90,7 +98,7 @@ def _new_context() -> ir.Context:
         stablehlo.register_dialect,
         chlo.register_dialect,
         sdy.register_dialect,
-        mhlo.register_mhlo_dialect,
+        _mlirHlo.register_mhlo_dialect,  # Its Python classes are slow to import, and not needed.
     ):
         register(context)
     return context
@@ -116,7 +124,9 @@ def _read_signature(program: Program, main: ir.Operation, module: Module) -> Non
             module.attrs[key] = tuple(kind or "device" for kind in kinds)
     if module.partitions > 1:
         entry = module.entry
-        module.attrs["parameter_shardings"] = shardings.signature(program, arguments, entry.parameters)
+        module.attrs["parameter_shardings"] = shardings.signature(
+            program, arguments, entry.parameters
+        )
         module.attrs["result_shardings"] = shardings.signature(program, results, entry.results)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import marshal
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from hotplate.ir.graph import Computation, Location, Module
 from hotplate.ir.rewriting import computations
 from hotplate.ir.types import Type
 
+_MARSHAL_WITHOUT_REFERENCES = 2
+"""Later versions write equal values differently, by which objects are shared."""
 _PLAIN = (int, bool, str, type(None))
 
 
@@ -47,15 +50,18 @@ class _Walk:
             rows: list[object] = [[position[op] for op in computation.parameters]]
             for op in ops:
                 if id(op.attrs) not in attrs:
-                    attrs[id(op.attrs)] = repr(self.plain(op.attrs))
+                    attrs[id(op.attrs)] = repr(self._mapping(op.attrs))
                 operands = [position[operand] for operand in op.operands]
                 type_ = types.setdefault(op.type, len(types))
-                rows.append(f"{op.opcode}{operands}{type_}{attrs[id(op.attrs)]}")
+                rows.append((op.opcode, operands, type_, attrs[id(op.attrs)]))
             rows.append([position[op] for op in computation.results])
-            self.hash.update(repr(rows).encode())
+            self.hash.update(marshal.dumps(rows, _MARSHAL_WITHOUT_REFERENCES))
             self.locations += [op.location for op in ops]
             self.numbers[computation] = len(self.numbers)
         return self.numbers[computation]
+
+    def _mapping(self, mapping: Mapping[Any, Any]) -> dict[Any, object]:
+        return {k: v if type(v) in _PLAIN else self.plain(v) for k, v in mapping.items()}
 
     def plain(self, value: Any) -> object:
         """A stand-in for an attribute, whose `repr` says all about it."""
@@ -67,5 +73,5 @@ class _Walk:
         if isinstance(value, Computation):
             return (self.number(value),)
         if isinstance(value, Mapping):
-            return {key: self.plain(item) for key, item in value.items()}
+            return self._mapping(value)
         return value

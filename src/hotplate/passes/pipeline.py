@@ -7,12 +7,13 @@ which gives it a stable name and says whose devices it serves.
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
-from hotplate.passes.attention import fuse_attention
+from hotplate.ir.rewriting import CONTROL, computations
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
@@ -30,8 +31,6 @@ from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sink import sink
-from hotplate.passes.sorting import wrap_sorts
-from hotplate.passes.split_reductions import split_reductions
 
 CPU = frozenset({"cpu"})
 NVIDIA = frozenset({"nvidia"})
@@ -48,6 +47,18 @@ class Pass(NamedTuple):
     vendors: frozenset[str] = CPU | GPU
 
 
+def _on_demand(path: str, *opcodes: str) -> Callable[[Module, PassContext], Module]:
+    """A pass that is imported only once a module has one of the operations that it rewrites."""
+    file, _, function = f"{__package__}.{path}".rpartition(".")
+
+    def run(module: Module, context: PassContext) -> Module:
+        if any(op.opcode in opcodes for c in computations(module.entry, CONTROL) for op in c.ops):
+            module = getattr(importlib.import_module(file), function)(module, context)
+        return module
+
+    return run
+
+
 PASSES: list[Pass] = [
     # Partition.
     Pass("partition", partition),
@@ -61,13 +72,17 @@ PASSES: list[Pass] = [
     # Offload.
     Pass("offload", offload),
     # Fuse and assign layouts.
-    Pass("wrap-sorts", wrap_sorts),
-    Pass("fuse-attention", fuse_attention, GPU),
+    Pass("wrap-sorts", _on_demand("sorting.wrap_sorts", "sort", "topk")),
+    Pass("fuse-attention", _on_demand("attention.fuse_attention", "dot"), GPU),
     Pass("multiply-tables", multiply_tables),
     Pass("pack-weights", pack_weights, CPU),
     Pass("prepare-products", prepare_products),
     Pass("rewrite-products", rewrite_products),
-    Pass("split-reductions", split_reductions, GPU),
+    Pass(
+        "split-reductions",
+        _on_demand("split_reductions.split_reductions", "reduce", "cumulative"),
+        GPU,
+    ),
     Pass("freshen-state", freshen_state, CPU),
     Pass("fuse-loops", fuse_loops),
     Pass("fuse", fuse),

@@ -9,7 +9,7 @@ thunks on its own allocations, and every type is that of one device's shard.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from hotplate.ir.graph import SourceLine
@@ -220,6 +220,8 @@ class Executable:
     platform: str = ""
     """The compiler and target that made it. No other can load its saved form without compiling."""
     program: Program | None = None
+    saved: list[bytes] = field(default_factory=list, init=False, repr=False, compare=False)
+    """The sections of its saved form, once made: two caches may each ask for them."""
 
 
 def walk(thunk: Thunk) -> Iterator[Thunk]:

@@ -40,7 +40,9 @@ _RECORDS: dict[str, Any] = {
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, tuple)
 }
-_FIELDS = [field.name for field in dataclasses.fields(Executable) if field.name != "program"]
+_FIELDS = [
+    field.name for field in dataclasses.fields(Executable) if field.name not in ("program", "saved")
+]
 
 
 class SavedFormError(ValueError):
@@ -48,22 +50,41 @@ class SavedFormError(ValueError):
 
 
 def save(compiled: Executable) -> bytes:
-    encoder = _Encoder()
-    body = {name: encoder.encode(getattr(compiled, name)) for name in _FIELDS}
-    program = compiled.program
-    envelope = {"platform": compiled.platform, "program": program and program[1:]}
-    sections = [
-        _json(envelope),
-        program.code if program else b"",
-        _json(list(encoder.sources)),
-        _json(list(body.values())),
-        *encoder.blobs,
-    ]
+    sections = _sections_of(compiled)
     lengths = struct.pack(f"<{len(sections) + 1}Q", len(sections), *map(len, sections))
     digest = hashlib.sha256(lengths)
     for section in sections:
         digest.update(section)
     return b"".join([_HEADER.pack(_MAGIC, VERSION, digest.digest()), lengths, *sections])
+
+
+def source_table(compiled: Executable) -> list[SourceLine]:
+    """The source lines of a saved executable, in the order in which `Saved.load` takes them."""
+    return _read_sources(_sections_of(compiled)[2])
+
+
+def _read_sources(section: bytes) -> list[SourceLine]:
+    return [SourceLine(*fields) for fields in json.loads(section)]
+
+
+def _sections_of(compiled: Executable) -> list[bytes]:
+    if not compiled.saved:
+        compiled.saved[:] = _encode(compiled)
+    return compiled.saved
+
+
+def _encode(compiled: Executable) -> list[bytes]:
+    encoder = _Encoder()
+    body = [encoder.encode(getattr(compiled, name)) for name in _FIELDS]
+    program = compiled.program
+    envelope = {"platform": compiled.platform, "program": program and program[1:]}
+    return [
+        _json(envelope),
+        program.code if program else b"",
+        _json(list(encoder.sources)),
+        _json(body),
+        *encoder.blobs,
+    ]
 
 
 class Saved:
@@ -76,13 +97,10 @@ class Saved:
         fields = envelope["program"]
         self.program = Program(bytes(self._sections[1]), *_freeze(fields)) if fields else None
 
-    @property
-    def sources(self) -> list[SourceLine]:
-        return [SourceLine(*fields) for fields in json.loads(bytes(self._sections[2]))]
-
     def load(self, sources: Many[SourceLine | None] | None = None) -> Executable:
         """The executable, if this platform wrote it, with other source lines if they are given."""
-        lines, blobs = self.sources if sources is None else sources, self._sections[4:]
+        lines = _read_sources(bytes(self._sections[2])) if sources is None else sources
+        blobs = self._sections[4:]
 
         def decode(tagged: dict[str, Any]) -> Any:
             ((tag, content),) = tagged.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -77,7 +78,9 @@ class CpuBackend:
     def load_toolchain(self) -> None:
         from hotplate.backends.cpu import toolchain
 
-        toolchain.load()
+        # The first compile at each level also pages LLVM in, and sets up a target machine.
+        for level in (1, 0):
+            toolchain.compile_object("define void @kernel() { ret void }", self.target, level)
 
     def emit(self, unit: Unit) -> Source:
         return _emitter(unit.problem).emit(*unit, self.target, self.strict)
@@ -100,5 +103,9 @@ class CpuBackend:
 
 
 def _emitter(problem: object) -> Emitter:
-    name = f"{__package__}.{EMITTERS[type(problem).__name__]}"
-    return cast(Emitter, importlib.import_module(name))
+    return _emitter_named(type(problem).__name__)
+
+
+@functools.cache
+def _emitter_named(kind: str) -> Emitter:
+    return cast(Emitter, importlib.import_module(f"{__package__}.{EMITTERS[kind]}"))

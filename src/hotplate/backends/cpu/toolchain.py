@@ -97,9 +97,7 @@ def assembly(text: str, target: CpuTarget, level: int = 1) -> str:
 
 @functools.cache
 def _functions() -> SimpleNamespace:
-    from llvmlite.utils import get_library_name
-
-    path = _package_file("binding", get_library_name())
+    path = _package_file("binding", "libllvmlite.so")
     # Opened through a foreign call first, since that lets Python run meanwhile.
     ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)
     keeping_gil, releasing_gil = ctypes.PyDLL(path), ctypes.CDLL(path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -125,6 +124,8 @@ def _fma(x: float, y: float, z: float) -> float:
     rounded_twice = float(x) * float(y) + float(z)
     if not math.isfinite(rounded_twice) or not x * y:
         return rounded_twice
+    from fractions import Fraction  # Slow to import, and seldom needed.
+
     return float(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z)))
 
 
