@@ -7,7 +7,7 @@ C_SOURCES := $(wildcard $(CSRC)/*/*.c)
 C_HEADERS := $(wildcard $(CSRC)/*/*.h)
 PYTHON_INCLUDE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-.PHONY: dev demo test test-full sanitize lint format bench clean
+.PHONY: dev demo test test-full sanitize lint format bench test-gpu bench-gpu clean
 
 dev: .venv/dev.stamp
 
@@ -37,6 +37,16 @@ format: dev
 
 bench: .venv/base.stamp
 	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+# These two need a card, and say so if there is none.
+ON_GPU = target=$$($(BIN)/hotplate devices --platform) && HOTPLATE_TARGET=$$target
+
+test-gpu: dev
+	$(ON_GPU) HOTPLATE_FULL_TESTS=1 XLA_PYTHON_CLIENT_PREALLOCATE=false \
+		$(BIN)/python -m pytest -q tests/gpu/on_card_*.py $(ARGS)
+
+bench-gpu: dev
+	$(ON_GPU) $(BIN)/python benchmarks/gpu.py $(ARGS)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info src/hotplate/runtime/*.so

@@ -166,8 +166,7 @@ def test_kernel(name):
     check_jax(function, *arguments, tolerance=1e-2 if "bf16" in name else 1e-5)
 
 
-@pytest.mark.parametrize("name", sample(["argsort"], 0))
-def test_any_comparator_sorts(name):
+def test_any_comparator_sorts():
     card.check("""HloModule m
         nearer { a = s32[] parameter(0) b = s32[] parameter(1) d = s32[] subtract(a, b)
                  z = s32[] constant(0) ROOT r = pred[] compare(d, z), direction=GT }

@@ -98,7 +98,7 @@ def test_product(name):
     check_jax(*(PRODUCTS | MORE_PRODUCTS)[name])
 
 
-@pytest.mark.parametrize("dtype", sample(["f64"], 0))
+@pytest.mark.parametrize("dtype", sample(["f64", "s64"], 1))
 def test_a_wide_product(dtype):
     card.check(f"""a = {dtype}[20,30] parameter(0) b = {dtype}[30,20] parameter(1)
         ROOT c = {dtype}[20,20] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")

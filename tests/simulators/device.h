@@ -12,7 +12,8 @@ enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_READY = 600, FAULT = 70
 
 #define DEVICE_MEMORY ((size_t)256 << 20)
 #define STREAM(handle) ((Stream *)(handle))
-#define EXPECT(condition) if (!(condition)) return device_refuse("expected " #condition)
+#define EXPECT(condition) \
+    if (!(condition)) return device_refuse("expected " #condition)
 
 typedef struct Stream Stream;
 typedef struct Event Event;

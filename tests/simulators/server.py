@@ -8,9 +8,25 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from simulators.memory import DeviceMemory, SimulationError
+
+
+def load_kernel(name: str, image: bytes, edit: Callable[[str], str] = str):
+    """The simulator's kernel for some machine code. A test may first `edit` its text."""
+    for file in Path(os.environ["TRITON_CACHE_DIR"]).glob(f"*/{name}.*"):
+        if file.suffix == ".cubin" and file.read_bytes().startswith(image):
+            from simulators import ptx
+
+            return ptx.Kernel(edit(file.with_suffix(".ptx").read_text()), name)
+        if file.suffix == ".hsaco" and file.read_bytes().startswith(image):
+            from simulators import amd
+
+            library = Path(os.environ["SIMULATOR_LIBRARIES"], "libwaves.so")
+            return amd.Kernel(edit(file.with_suffix(".llir").read_text()), name, library)
+    raise SimulationError(f"Triton compiled no such image with a function {name}")
 
 
 class Server:
@@ -20,24 +36,9 @@ class Server:
 
     def function(self, name: str, image: str) -> str:
         """Replies with a number for the function, and the sizes of its parameters."""
-        code = bytes.fromhex(image)
-        for file in Path(os.environ["TRITON_CACHE_DIR"]).glob(f"*/{name}.*"):
-            if file.suffix in (".cubin", ".hsaco") and file.read_bytes().startswith(code):
-                kernel = self._load(file, name)
-                self._kernels.append((name, kernel))
-                return " ".join(map(str, [len(self._kernels) - 1, *kernel.parameter_sizes]))
-        raise SimulationError(f"Triton compiled no such image with a function {name}")
-
-    @staticmethod
-    def _load(file: Path, name: str):
-        if file.suffix == ".cubin":
-            from simulators import ptx
-
-            return ptx.Kernel(file.with_suffix(".ptx").read_text(), name)
-        from simulators import amd
-
-        library = Path(os.environ["SIMULATOR_LIBRARIES"], "libwaves.so")
-        return amd.Kernel(file.with_suffix(".llir").read_text(), name, library)
+        kernel = load_kernel(name, bytes.fromhex(image))
+        self._kernels.append((name, kernel))
+        return " ".join(map(str, [len(self._kernels) - 1, *kernel.parameter_sizes]))
 
     def launch(self, *words: str) -> str:
         number, *grid, threads, shared_bytes = map(int, words[:6])

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hotplate.cli.errors import CommandError
+
 if TYPE_CHECKING:
     from hotplate.targets.gpu import Card
 
@@ -19,6 +21,9 @@ _HEADINGS = (
 
 def devices(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    only_platform: Annotated[
+        bool, typer.Option("--platform", help="Print cuda or rocm, or fail if there is no GPU.")
+    ] = False,
 ) -> None:
     """Show this machine's devices, and the GPUs that can be compiled for without one."""
     from hotplate import settings
@@ -34,6 +39,11 @@ def devices(
             present += present_cards(platform)
         except NoGpuError as error:
             absent[platform] = str(error)
+    if only_platform:
+        if not present:
+            raise CommandError(f"this needs a GPU, but {' and '.join(absent.values())}")
+        print(present[0].target.platform)
+        return
     report: dict[str, Any] = {
         "host": {
             "target": host.name,

@@ -112,7 +112,7 @@ def _share(
 ) -> tuple[Tile, ...]:
     """Gives each contiguous axis a run, then the rest to them and the others, innermost first."""
     sizes = dict.fromkeys(axes, 1)
-    order = sorted(tileable[::-1], key=lambda axis: axis not in contiguous)[:limit]
+    order = sorted(tileable, key=lambda axis: axis in contiguous)[::-1][:limit]
     runs = [(axis, _RUN) for axis in order if axis in contiguous]
     for axis, most in [*runs, *((axis, budget) for axis in order)]:
         room = budget * sizes[axis] // math.prod(sizes.values())

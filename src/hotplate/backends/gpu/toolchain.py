@@ -74,11 +74,6 @@ def version() -> str:
 
 def compile_kernel(text: str, options: Options, target: GpuTarget) -> Binary:
     reply = _request(text, options, target, ())
-    if reply["shared_bytes"] > target.shared_bytes:
-        raise SharedMemoryError(
-            f"kernel {options.name} needs {reply['shared_bytes']} bytes of shared memory, "
-            f"and {target.name} has {target.shared_bytes}"
-        )
     image = base64.b64decode(reply["binary"])
     return Binary(options.name, image, reply["threads"], reply["shared_bytes"])
 
@@ -120,6 +115,11 @@ def _request(
     if "error" in reply:
         raise CompileError(
             f"Triton could not compile kernel {options.name} for {target.name}: {reply['error']}"
+        )
+    if reply["shared_bytes"] > target.shared_bytes:
+        raise SharedMemoryError(
+            f"kernel {options.name} needs {reply['shared_bytes']} bytes of shared memory, "
+            f"and {target.name} has {target.shared_bytes}"
         )
     return reply
 

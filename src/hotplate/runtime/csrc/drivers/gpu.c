@@ -35,7 +35,9 @@ static Error *create_stream(void *self, Stream **stream) {
     return CALL(self, "making a stream", create_stream, (void **)stream, GPU_STREAM_NON_BLOCKING);
 }
 
-static void destroy_stream(void *self, Stream *stream) { gpu_enter(self)->destroy_stream(stream); }
+static void destroy_stream(void *self, Stream *stream) {
+    gpu_enter(self)->destroy_stream(stream);
+}
 
 static Error *connect_gpu(Gpu *gpu, Vendor vendor, int ordinal, size_t *total_memory) {
     GpuApi *api = &gpu->api;
@@ -114,7 +116,8 @@ static void free_memory(void *self, Space space, void *data, size_t bytes) {
 
 static void *allocate_ordered(void *self, size_t bytes) {
     void *data = NULL;
-    int status = gpu_enter(self)->allocate_ordered(&data, bytes ? bytes : 1, gpu_stream(self, NULL));
+    int status =
+        gpu_enter(self)->allocate_ordered(&data, bytes ? bytes : 1, gpu_stream(self, NULL));
     return status ? NULL : data;
 }
 
@@ -168,7 +171,9 @@ static Error *create_event(void *self, Event **event) {
     return CALL(self, "making an event", create_event, (void **)event, GPU_EVENT_DISABLE_TIMING);
 }
 
-static void destroy_event(void *self, Event *event) { gpu_enter(self)->destroy_event(event); }
+static void destroy_event(void *self, Event *event) {
+    gpu_enter(self)->destroy_event(event);
+}
 
 static Error *record(void *self, Stream *stream, Event *event) {
     return CALL(self, "recording an event", record, event, gpu_stream(self, stream));
@@ -185,12 +190,12 @@ static Error *wait_for(void *self, Stream *stream, Event *event) {
     return CALL(self, "waiting for an event", wait, gpu_stream(self, stream), event, 0);
 }
 
-#define GPU_ENTRIES                                                                              \
-    .close = close_gpu, .allocate = allocate, .free = free_memory, .load_code = load_code,       \
-    .unload_code = unload_code, .find_kernel = find_kernel, .create_stream = create_stream,      \
-    .destroy_stream = destroy_stream, .synchronize = synchronize, .copy = copy,                  \
-    .launch = gpu_launch, .launch_all = gpu_launch_all, .call_host = call_host,                  \
-    .create_event = create_event, .destroy_event = destroy_event, .record = record,              \
+#define GPU_ENTRIES                                                                         \
+    .close = close_gpu, .allocate = allocate, .free = free_memory, .load_code = load_code,  \
+    .unload_code = unload_code, .find_kernel = find_kernel, .create_stream = create_stream, \
+    .destroy_stream = destroy_stream, .synchronize = synchronize, .copy = copy,             \
+    .launch = gpu_launch, .launch_all = gpu_launch_all, .call_host = call_host,             \
+    .create_event = create_event, .destroy_event = destroy_event, .record = record,         \
     .query = query, .wait = wait_for
 
 const Driver CUDA_DRIVER = {
