@@ -34,6 +34,26 @@ FINDINGS = {
         r = u16[1] scatter(x, i, updates), update_window_dims={}, inserted_window_dims={0},
             scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_u16,
             unique_indices=true""",
+    "a narrowing store of one lane, which LLVM widens": """
+        more {
+          s = (bf16[17,2], s32[]) parameter(0)
+          i = s32[] get-tuple-element(s), index=1  n = s32[] constant(8)
+          ROOT less = pred[] compare(i, n), direction=LT
+        }
+        body {
+          s = (bf16[17,2], s32[]) parameter(0)
+          x = bf16[17,2] get-tuple-element(s), index=0  i = s32[] get-tuple-element(s), index=1
+          zero = s32[] constant(0)  one = s32[] constant(1)  j = s32[] add(i, one)
+          d = bf16[17,1] dynamic-slice(x, zero, i), dynamic_slice_sizes={17,1}
+          e = bf16[17,1] add(d, d)
+          u = bf16[17,2] dynamic-update-slice(x, e, zero, i)  v = bf16[17,2] negate(u)
+          ROOT t = (bf16[17,2], s32[]) tuple(v, j)
+        }
+        ENTRY main {
+          x = bf16[17,2] parameter(0)  zero = s32[] constant(0)
+          s = (bf16[17,2], s32[]) tuple(x, zero)
+          ROOT w = (bf16[17,2], s32[]) while(s), condition=more, body=body
+        }""",
 }
 
 

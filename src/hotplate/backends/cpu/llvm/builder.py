@@ -377,6 +377,10 @@ class Builder(ControlFlow):
                 self.store(pointer, value)
         else:
             value, address = self.splat(value, mask.lanes), f"ptr align {size} {pointer.name}"
+            if self.target.has_masks and size < (8 if value.dtype.is_integer else 4):
+                # If LLVM sees that the mask has a single lane, and the value was just narrowed,
+                # it stores that lane at its old width, over whatever comes next.
+                mask &= self.pure('call i32 asm "", "=r,0"(i32 1) nounwind', S32, 1, 0) > 0
             self.emit(f"call void @llvm.masked.store({value}, {address}, {mask})")
 
     def gather(
