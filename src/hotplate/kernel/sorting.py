@@ -75,7 +75,7 @@ def lower_sorting(fusion: Op) -> KernelCall:
 
 def _steps(comparator: Computation) -> tuple[Step, ...]:
     numbers: dict[Op, int] = {}
-    steps = []
+    steps: list[Step] = []
     (result,) = comparator.results
     used = {operand for op in comparator.ops for operand in op.operands} | {result}
     for op in comparator.ops:

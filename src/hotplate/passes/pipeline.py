@@ -31,6 +31,9 @@ from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sink import sink
+from hotplate.passes.sorting import wrap_sorts
+from hotplate.passes.split_reductions import split_reductions
+from hotplate.passes.tiling import tile_chains
 
 CPU = frozenset({"cpu"})
 NVIDIA = frozenset({"nvidia"})
@@ -75,6 +78,7 @@ PASSES: list[Pass] = [
     Pass("wrap-sorts", _on_demand("sorting.wrap_sorts", "sort", "topk")),
     Pass("fuse-attention", _on_demand("attention.fuse_attention", "dot"), GPU),
     Pass("multiply-tables", multiply_tables),
+    Pass("tile-chains", tile_chains, CPU),
     Pass("pack-weights", pack_weights, CPU),
     Pass("prepare-products", prepare_products),
     Pass("rewrite-products", rewrite_products),

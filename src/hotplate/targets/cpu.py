@@ -7,6 +7,7 @@ cache entries and give the same bits. Cache sizes are therefore what that genera
 from __future__ import annotations
 
 import functools
+import importlib
 import platform
 from dataclasses import dataclass
 from typing import ClassVar
@@ -80,10 +81,8 @@ _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 def runs_here(target: CpuTarget) -> bool:
     """Whether this machine, and its operating system, can run a target's code."""
     # NumPy has already asked the processor, and loading LLVM to ask again would slow every start.
-    from numpy._core import _multiarray_umath
-
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     machine = platform.machine().lower()
-    features = _multiarray_umath.__cpu_features__
     return target.architecture == _ARCHITECTURES.get(machine, machine) and all(
         features.get(name) for name in target.requires
     )

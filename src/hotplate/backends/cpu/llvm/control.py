@@ -119,9 +119,12 @@ class ControlFlow:
         yield self._inside(arms[0]), self._inside(arms[1])
         outer, done = self.scopes[-1], self._label()
         weights = f", !prof {UNLIKELY}" if unlikely else ""
+        if not arms[1].lines:  # Each block costs compile time, even an empty one.
+            arms[1].label, arms[1].block = done, outer.block
         self.emit(f"br {condition}, label %{arms[0].label}, label %{arms[1].label}{weights}")
         for arm in arms:
-            outer.lines += (f"{arm.label}:", *arm.lines, f"br label %{done}")
+            if arm.label != done:
+                outer.lines += (f"{arm.label}:", *arm.lines, f"br label %{done}")
         outer.start_block(done)
         for variable in self._outliving(arms[0].values | arms[1].values):
             paths = [(arm.values.get(variable, variable.value), arm.block) for arm in arms]
@@ -179,6 +182,8 @@ class ControlFlow:
         return [variable for variable in assigned if variable.depth < len(self.scopes)]
 
     def _merge(self, paths: list[tuple[Value, str]]) -> Value:
+        if len(paths) == 1:
+            return paths[0][0].renamed(paths[0][0].name, self.depth)
         merged = paths[0][0].renamed(self.fresh(), self.depth)
         self.emit(_phi(merged, paths))
         return merged
