@@ -27,3 +27,21 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(polynomial, Polynomial,
                                   .Attr<ffi::Span<const int32_t>>("coefficients")
                                   .Attr<std::string_view>("order")
                                   .Ctx<ffi::ScratchAllocator>());
+
+// Doubles an array in place, as a task, and says through a future when that is done.
+static ffi::Future Double(ffi::Buffer<ffi::F32>, ffi::ResultBuffer<ffi::F32> y,
+                          ffi::ThreadPool pool) {
+    ffi::Promise promise;
+    ffi::Future future(promise);
+    pool.Schedule([promise, data = y->typed_data(), count = y->element_count()]() mutable {
+        for (size_t i = 0; i < count; i++) data[i] *= 2;
+        promise.SetAvailable();
+    });
+    return future;
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(double_in_place, Double,
+                              ffi::Ffi::Bind()
+                                  .Arg<ffi::Buffer<ffi::F32>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>()
+                                  .Ctx<ffi::ThreadPool>());

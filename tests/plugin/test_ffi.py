@@ -17,7 +17,9 @@ def handlers(tmp_path_factory):
     source = Path(__file__).with_name("handlers.cc")
     flags = ["-std=c++17", "-shared", "-fPIC", "-w", f"-I{jax.ffi.include_dir()}"]
     subprocess.run(["c++", *flags, source, "-o", library], check=True)
-    capsule = jax.ffi.pycapsule(ctypes.CDLL(str(library)).polynomial)
+    loaded = ctypes.CDLL(str(library))
+    jax.ffi.register_ffi_target("double", jax.ffi.pycapsule(loaded.double_in_place))
+    capsule = jax.ffi.pycapsule(loaded.polynomial)
     for platform in "cpu", "hotplate":
         jax.ffi.register_ffi_target(f"polynomial_{platform}", capsule, platform=platform)
 
@@ -28,7 +30,10 @@ def call(target, x, order="descending", **options):
     return np.asarray(function(x, scale=np.float32(2), coefficients=coefficients, order=order))
 
 
-def test_a_handler_with_attributes_layouts_and_errors():
+def test_handlers():
+    """One test, so that the handlers are built once however tests are shared among processes."""
+    double = jax.ffi.ffi_call("double", X, input_output_aliases={0: 0})
+    np.testing.assert_array_equal(jax.jit(lambda x: double(x) + x)(X), X * 3)
     for target in "polynomial_cpu", "polynomial_hotplate":
         np.testing.assert_array_equal(call(target, X), (X * X + 3) * 2)
     by_columns = call("polynomial_cpu", X, input_layouts=[(1, 0)])

@@ -58,7 +58,11 @@ def test_batched_routines(name, dtype, size):
 
 @pytest.mark.parametrize(
     ("size", "flags"),
-    [(n, flags) for n in (3, 14) for flags in sample(itertools.product([False, True], repeat=5), 3)],
+    [
+        (n, flags)
+        for n in (3, 14)
+        for flags in sample(itertools.product([False, True], repeat=5), 3)
+    ],
 )
 def test_triangular_solves(size, flags):
     names = ("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal")
@@ -91,3 +95,11 @@ def test_fourier_transforms():
         return spectrum, jnp.fft.irfft(spectrum, 7), jnp.fft.fft2(x), jnp.fft.ifft(x, axis=0)
 
     check_against_xla(transforms, matrices("float32", 3, 4, 7))
+
+
+def test_a_routine_that_is_called_by_name():
+    a = matrices("float32", 4, 4)
+    packed, _ = jax.ffi.ffi_call("lapack_sgeqrf_ffi", (a, a[0]))(a.T)  # It promises no aliasing.
+    np.testing.assert_allclose(np.triu(np.asarray(packed).T), np.linalg.qr(a, "r"), atol=1e-5)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="cannot take these arrays"):
+        jax.ffi.ffi_call("lapack_dgeqrf_ffi", (a, a[0]))(a)[0].block_until_ready()

@@ -7,6 +7,7 @@ import pytest
 from against_xla import check_against_xla
 from jax import lax
 from jax.experimental import checkify, io_callback
+from jax.experimental.layout import Format, Layout
 
 
 def text_of(function, *args):
@@ -40,6 +41,16 @@ def test_fma_rounds_once():
 
 def test_a_denormal_constant_is_kept():
     assert np.asarray(jnp.spacing(jnp.bfloat16(0))).view("uint16") == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_layouts_of_arguments_and_results(dtype):
+    values = np.arange(24).reshape(2, 3, 4).astype(dtype)
+    wanted = Format(Layout((2, 0, 1)), jnp.zeros(()).sharding)
+    x = jax.jit(lambda x: x + 1, out_shardings=wanted)(values)
+    assert x.format.layout.major_to_minor == (2, 0, 1)
+    np.testing.assert_array_equal(x, values + 1)
+    np.testing.assert_array_equal(x * 2, values * 2 + 2)
 
 
 def test_donation():

@@ -18,8 +18,9 @@ from hotplate.frontend import (
     shardings,
 )
 from hotplate.frontend.scope import Importer, Program, scalar_attribute
-from hotplate.ir.errors import CompileError
-from hotplate.ir.graph import Module
+from hotplate.ir.errors import CompileError, UnsupportedError
+from hotplate.ir.graph import Module, Op
+from hotplate.ir.types import Shape
 
 IMPORTERS: dict[str, Importer] = {
     **operations.IMPORTERS,
@@ -111,7 +112,7 @@ def _expand_chlo(module: ir.Module) -> None:
 
 
 def _read_signature(program: Program, main: ir.Operation, module: Module) -> None:
-    """Donation, memory kinds and shardings, which stand beside `main`'s arguments and results."""
+    """Donation, memory kinds, layouts and shardings, from beside `main`'s arguments and results."""
     arguments, results = _annotations(main, "arg_attrs"), _annotations(main, "res_attrs")
     for number, notes in enumerate(arguments):
         if "tf.aliasing_output" in notes:
@@ -122,12 +123,30 @@ def _read_signature(program: Program, main: ir.Operation, module: Module) -> Non
         kinds = [v["mhlo.memory_kind"].value if "mhlo.memory_kind" in v else "" for v in values]
         if any(kinds):
             module.attrs[key] = tuple(kind or "device" for kind in kinds)
+    entry = module.entry
+    for key, annotated, arrays in (
+        ("parameter_layouts", arguments, entry.parameters),
+        ("result_layouts", results, entry.results),
+    ):
+        layouts = tuple(map(_layout, annotated, arrays))
+        if any(layouts):
+            module.attrs[key] = layouts
     if module.partitions > 1:
-        entry = module.entry
         module.attrs["parameter_shardings"] = shardings.signature(
             program, arguments, entry.parameters
         )
         module.attrs["result_shardings"] = shardings.signature(program, results, entry.results)
+
+
+def _layout(notes: Any, x: Op) -> Shape:
+    """The order asked for, from minor to major; nothing if it is row-major or ours to choose."""
+    text = notes["mhlo.layout_mode"].value if "mhlo.layout_mode" in notes else "default"
+    if text in ("auto", "default"):
+        return ()
+    words = text.strip("{}").split(",") if text != "{}" else []
+    if sorted(words) != sorted(map(str, range(len(x.shape)))):
+        raise UnsupportedError(f"the layout {text} for {x.type!r}")
+    return x.array.with_layout([int(word) for word in words]).layout or ()
 
 
 def _annotations(function: ir.Operation, key: str) -> list[Any]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from hotplate.ir.errors import CompileError
 from hotplate.ir.graph import Module
 from hotplate.ir.rewriting import CONTROL, computations
+from hotplate.passes.boundary import apply_boundary_layouts
 from hotplate.passes.collectives import lower_collectives
 from hotplate.passes.complex import split_complex
 from hotplate.passes.context import PassContext
@@ -31,8 +32,6 @@ from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sink import sink
-from hotplate.passes.sorting import wrap_sorts
-from hotplate.passes.split_reductions import split_reductions
 from hotplate.passes.tiling import tile_chains
 
 CPU = frozenset({"cpu"})
@@ -67,6 +66,7 @@ PASSES: list[Pass] = [
     Pass("partition", partition),
     Pass("lower-collectives", lower_collectives),
     # Simplify and expand.
+    Pass("boundary-layouts", apply_boundary_layouts),
     Pass("expand", expand),
     Pass("simplify", simplify),
     Pass("split-complex", split_complex),

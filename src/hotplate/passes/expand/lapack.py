@@ -6,11 +6,15 @@ from collections.abc import Callable
 
 from hotplate.ir.builder import COMPONENT_TYPE, Builder
 from hotplate.ir.graph import Op
-from hotplate.ir.rewriting import Replacement
+from hotplate.ir.rewriting import Replacement, with_attrs
 from hotplate.ir.types import ArrayType, TupleType, leaves
 from hotplate.passes.expand.factorisations import unrolled_lu
 from hotplate.passes.expand.matrices import ROWS
 
+_OVERWRITTEN = {
+    "geev": (), "geqp3": (0, 1), "gtsv": (0, 1, 2, 3), "ormqr": (2,), "trsm": (1,), "unmqr": (2,),
+}  # fmt: skip
+"""The operands that become a call's first results. For any other routine it is just the first."""
 _NOT_FINITE = -4
 """What `info` says of a matrix with a NaN or an infinity."""
 
@@ -19,10 +23,16 @@ def expand_custom_call(b: Builder, op: Op) -> Replacement:
     target = op.attrs["custom_call_target"]
     if target == "hotplate_lu":
         return unrolled_lu(b, *op.operands)
-    if target.startswith("lapack_") and op.operands:
-        adapter = _ADAPTERS.get(target[len("lapack_s") :].removesuffix("_ffi"))
-        return adapter(b, op) if adapter else None
-    return None
+    if not target.startswith("lapack_"):
+        return None
+    routine, types = target[len("lapack_s") :].removesuffix("_ffi"), leaves(op.type)
+    overwritten = _OVERWRITTEN.get(routine, (0,))
+    if [x.array for i, x in enumerate(op.operands) if i in overwritten] != [
+        *types[: len(overwritten)]
+    ]:
+        return None  # The runtime will say that the call is malformed.
+    op = with_attrs(op, aliases=tuple(enumerate(overwritten)))
+    return _ADAPTERS[routine](b, op) if routine in _ADAPTERS and op.operands else b.insert(op)
 
 
 def _finite_only(b: Builder, op: Op) -> list[Op]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 from hotplate.ir.errors import UnsupportedError
 from hotplate.plan.executable import HostCallback, LibraryCall
 from hotplate.runtime.encoding import Record, Site, encode, numbers
+from hotplate.runtime.errors import RuntimeFailure, Status
 from hotplate.runtime.library import HANDLER_SOURCES, callbacks
 from hotplate.runtime.library.memory import Function, view
 
@@ -21,7 +23,10 @@ def _library_call(thunk: LibraryCall, site: Site) -> Record:
     if thunk.target.startswith("lapack_"):
         from hotplate.runtime.library import lapack
 
-        return _on_host(thunk, site, "fortran", *lapack.bind(thunk))
+        try:
+            return _on_host(thunk, site, "fortran", *lapack.bind(thunk))
+        except lapack.MalformedCall as error:  # As with any handler, this fails when it is run.
+            return Record(thunk, "python", function=functools.partial(_refuse, str(error)))
     if thunk.target == "hotplate_fft":
         from hotplate.runtime.library import fourier
 
@@ -37,6 +42,10 @@ def _library_call(thunk: LibraryCall, site: Site) -> Record:
             return _on_host(thunk, site, "python", ffi.Call(thunk, handler))
     what = f"the custom call {thunk.target}, for which no typed FFI handler is registered"
     raise UnsupportedError(what, thunk.source)
+
+
+def _refuse(message: str, partition: int, addresses: tuple[int, ...]) -> None:
+    raise RuntimeFailure(Status.INVALID_ARGUMENT, message)
 
 
 def _seed(thunk: LibraryCall) -> Function:

@@ -31,6 +31,10 @@ _SELF_THREADED_SIZE = 96
 """LAPACK starts threads of its own on matrices larger than this."""
 
 
+class MalformedCall(Exception):
+    pass
+
+
 class Buffer(NamedTuple):
     position: int
     type: ArrayType
@@ -56,6 +60,8 @@ class Call:
         self.dtype, self.real = _TYPES[prefix]
         self.is_complex = self.dtype is not self.real
         self.m, self.n = (1, *thunk.operand_types[0].shape)[-2:]
+        if thunk.operand_types[0].dtype is not self.dtype or thunk.writes[0] not in thunk.reads:
+            raise ValueError
         self.work = Work(self.dtype)
         self.unused_info = Work(S32, 1)
 
@@ -179,8 +185,11 @@ def bind(thunk: LibraryCall) -> tuple[int, bytes]:
     capsule = (cython_blas if name.endswith("trsm") else cython_lapack).__pyx_capi__.get(name)
     if capsule is None or name[1:] not in _ROUTINES or not thunk.target.endswith("_ffi"):
         raise UnsupportedError(f"the custom call {thunk.target}", thunk.source)
-    address, call = capsule_pointer(capsule), Call(thunk, name[0])
-    arguments = _with_work_sizes(address, _ROUTINES[name[1:]](call))
+    address = capsule_pointer(capsule)
+    try:
+        arguments = _with_work_sizes(address, _ROUTINES[name[1:]](Call(thunk, name[0])))
+    except (ValueError, LookupError):
+        raise MalformedCall(f"{thunk.target} cannot take these arrays and attributes") from None
 
     matrices = max(thunk.operand_types, key=lambda type_: type_.rank)
     batch, size = math.prod(matrices.shape[:-2]), max(matrices.shape[-2:])
