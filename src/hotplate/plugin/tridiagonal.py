@@ -15,7 +15,8 @@ def solve_perturbed(lower: Array, diagonal: Array, upper: Array, rhs: Array) -> 
         return rhs
     upper = upper.at[..., -1].set(0)
     lower, diagonal, upper, rhs = (
-        jnp.moveaxis(x, -2, 0) for x in (lower[..., None], diagonal[..., None], upper[..., None], rhs)
+        jnp.moveaxis(x, -2, 0)
+        for x in (lower[..., None], diagonal[..., None], upper[..., None], rhs)
     )
     zero = jnp.zeros_like(diagonal[0])
 
@@ -30,7 +31,7 @@ def solve_perturbed(lower: Array, diagonal: Array, upper: Array, rhs: Array) -> 
     last, rows = lax.scan(eliminate, first, (lower[1:], diagonal[1:], upper[1:], rhs[1:]))
     pivots, near, far, rhs = (jnp.concatenate([x, y[None]]) for x, y in zip(rows, last))
 
-    largest = abs(jnp.concatenate([pivots, near, far])).max(0)
+    largest = abs(jnp.concatenate([pivots, near, far])).max(0, keepdims=True)
     least = jnp.finfo(rhs.dtype).eps * jnp.where(largest == 0, 1, largest)  # type: ignore[no-untyped-call]
     nudged = jnp.where(pivots.real < 0, -least, least).astype(rhs.dtype)
     pivots = jnp.where(abs(pivots) < least, nudged, pivots)
