@@ -9,7 +9,7 @@ from hotplate.ir.graph import Op
 from hotplate.ir.types import DTYPES, F8E8M0FNU, F16, F32, DType
 
 if TYPE_CHECKING:
-    from hotplate.targets import Target
+    from hotplate.targets.base import Target
     from hotplate.targets.gpu import GpuTarget
 
 FP8_TYPES = frozenset(t for t in DTYPES.values() if t.is_float and t.bits == 8) - {F8E8M0FNU}

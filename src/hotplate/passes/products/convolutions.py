@@ -128,9 +128,10 @@ def _by_phases(
         weights = _phase_weights(b, kernel, window, chosen, groups)
         own = [w._replace(size=p.taps, low=w.low - w.size + p.taps) for w, p in zip(widest, chosen)]
         spatial = tuple(range(rank))
-        own_labels = ConvolutionDimensions(
-            *labels[:3], rank, rank + 1, spatial, 0, rank + 1, tuple(range(1, rank + 1))
-        )
+        own_labels = labels._replace(
+            kernel_input_feature=rank, kernel_output_feature=rank + 1, kernel_spatial=spatial,
+            output_batch=0, output_feature=rank + 1, output_spatial=tuple(range(1, rank + 1)),
+        )  # fmt: skip
         type_ = ArrayType(op.dtype, (batch, *steps, weights.shape[-1]))
         attrs = {**op.attrs, "dim_labels": own_labels, "window": tuple(own)}
         part = Op("convolution", (x, weights), type_, attrs, op.location)

@@ -89,7 +89,8 @@ class Selection:
         """The views and exact conversions through which an operand is read, the last one first."""
         # The depthwise kernel needs both operands to move along contiguous channels.
         allowed = ({"reverse", "slice"} if side else set()) if is_depthwise(product) else None
-        chain, op = [], product.operands[side]
+        chain: list[Op] = []
+        op = product.operands[side]
         while op not in self.outputs and _is_plain(op) and len(chain) < 8:
             exact = op.opcode == "convert" and _widens(op.operands[0].dtype, op.dtype)
             if not (exact or (self.is_view(op) if allowed is None else op.opcode in allowed)):

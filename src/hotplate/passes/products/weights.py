@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from hotplate.ir.attributes import DotDimensions
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Module, Op
@@ -52,22 +50,23 @@ def pack_weights(module: Module, context: PassContext) -> Module:
 
 
 def _gains(dot: Op, side: int) -> bool:
-    """Whether an operand is a matrix whose rows are summed along, for a few rows of the other."""
+    """Whether an operand is a matrix, for a few rows of the other, that is better transposed."""
     weights, numbers = dot.operands[side], dot.attrs["dimensions"]
-    if len(weights.shape) != 2 or numbers.lhs_batch or numbers[side] != (1,):
+    if len(weights.shape) != 2 or numbers.lhs_batch or len(numbers[side]) != 1:
         return False
-    columns, depth = weights.shape
-    rows = math.prod(dot.shape) // columns
-    # Summing along vectors is as good, if the sums are long and few.
-    along_depth = depth >= 128 and rows < 8
-    return (
-        rows < min(columns, _MANY_ROWS) and not along_depth and weights.array.nbytes <= _MOST_BYTES
-    )
+    (summed,) = numbers[side]
+    depth, columns = weights.shape[summed], weights.shape[1 - summed]
+    rows = dot.array.size // columns
+    if rows >= min(columns, _MANY_ROWS) or weights.array.nbytes > _MOST_BYTES:
+        return False
+    # Vectors can run along long sums as well as along columns, and better if those are few.
+    long_sums = depth >= 128 and rows <= 8
+    return not long_sums if summed == 1 else long_sums and columns < 48
 
 
 def _with_transposed(b: Builder, dot: Op, side: int, weights: Op) -> Op:
     operands, contracting = list(dot.operands), list(dot.attrs["dimensions"][:2])
-    operands[side], contracting[side] = weights, (0,)
+    operands[side], contracting[side] = weights, (1 - contracting[side][0],)
     return b.insert(with_attrs(dot.with_operands(operands), dimensions=DotDimensions(*contracting)))
 
 

@@ -197,8 +197,8 @@ class _Task:
         with b.do_while(lambda: done.value < rows):
             row = done.value
             count = b.minimum(b.minimum(header.strip, left.value), rows - row)
-            rhs = b.load_pointer(self.table(records.ARRAY_ROWS + RHS), row, U8)
-            rhs = b.select(header.rhs_packing.ne(0), self.scratch + records.PACKED_RHS, rhs)
+            direct = b.load_pointer(self.table(records.ARRAY_ROWS + RHS), row, U8)
+            rhs = b.select(header.rhs_packing.ne(0), self.scratch + records.PACKED_RHS, direct)
             strip = (self.table(0), self.words, row, self.table(header.sums) + row, columns)
             self.call(_MULTIPLY, *strip, lhs_rows + row, rhs, depth, start)
             with b.if_(finishing):

@@ -227,7 +227,7 @@ class _Writer:
         return grids
 
     def grid(self, parts: int) -> Grid[int]:
-        """At least `parts` tasks, from halving whichever side of a block is longer."""
+        """At least `parts` tasks, from cutting blocks smaller."""
         schedule, batch = self.schedule, size_of(self.way.batch)
         rows, columns = schedule.block_rows, schedule.block_columns
         while True:
@@ -241,13 +241,24 @@ class _Writer:
             fewer_columns = even_block(
                 self.columns, -(-self.columns // (across + 1 + across // 4)), self.width
             )
-            if fewer_rows < rows and (4 * rows >= columns or fewer_columns >= columns):
+            if fewer_rows < rows and (self.prefers_rows(rows, columns) or fewer_columns >= columns):
                 rows = fewer_rows
             elif fewer_columns < columns:
                 columns = fewer_columns
             else:
                 break
         return Grid(rows, columns, down, across, tasks, parts > 1 and tasks > 1)
+
+    def prefers_rows(self, rows: int, columns: int) -> bool:
+        """The kernels before and after share out rows too, which then stay in one core's cache.
+
+        But every core reads all of the right operand, so that must be cheap.
+        """
+        cached = (
+            not self.schedule.pack_rhs
+            and self.depth * columns * self.size <= self.target.l2_bytes // 4
+        )
+        return rows >= min(columns, 24 if cached else 384)
 
     def walk_in(self, dimensions: Sequence[Dimension], array: int) -> int:
         size = self.problem.arrays[array].dtype.itemsize

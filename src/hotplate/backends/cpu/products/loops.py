@@ -33,7 +33,7 @@ def load_as(
     return elementwise.convert(b.load(pointer, lanes, mask), dtype)
 
 
-def beside(b: Builder, pointer: Pointer, offset: Value | int, dtype: DType) -> Pointer:
+def beside(b: Builder, pointer: Value, offset: Value | int, dtype: DType) -> Pointer:
     """An address some bytes on. Never hoisted, it folds into its access and needs no register."""
     address = b.instruction(f"getelementptr i8, {pointer}, {b.index(offset)}", dtype)
     return Pointer(b, address.name, dtype, b.depth)

@@ -17,6 +17,8 @@ from hotplate.kernel.contraction import (
     trailing_run,
 )
 
+FEW_ROWS = 16
+"""Up to this many rows, reading the right operand once is all that matters."""
 _MOST_LANES = 16
 
 
@@ -95,7 +97,7 @@ def _along_columns(
         depth = merged(sorted(problem.depth, key=lambda d: d.strides[leading] == 1))
         way = Orientation("outer", lhs, rhs, batch, rows, columns, depth)
         yield way
-        if len(columns) == 1 and way.is_contiguous_in_depth(rhs):
+        if len(columns) == 1 and size_of(rows) <= FEW_ROWS and way.is_contiguous_in_depth(rhs):
             yield way._replace(form="inner")
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hotplate.backends.cpu.products import records
-from hotplate.backends.cpu.products.orientation import Orientation, orientations
+from hotplate.backends.cpu.products.orientation import FEW_ROWS, Orientation, orientations
 from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Form
 from hotplate.ir.types import F32, S32, DType
 from hotplate.kernel.contraction import Contraction, size_of
@@ -20,8 +20,6 @@ from hotplate.targets.cpu import CpuTarget
 _TASK_CYCLES = 500
 _EXACT_BYTE_DEPTH = 256
 """How many products of bytes an f32 can add up without rounding."""
-_FEW_ROWS = 16
-"""Up to this many rows, reading the right operand once is all that matters."""
 
 # Tiles as (rows, vectors), by form and by the number of registers.
 _TILES: dict[tuple[Form, int], tuple[tuple[int, int], ...]] = {
@@ -153,11 +151,13 @@ def cycles(problem: Contraction, way: Orientation, schedule: Schedule, target: C
     lanes, rows, vectors = target.lanes(problem.accumulator), *schedule[1:3]
     m, n, k = size_of(way.rows), way.column.extent, size_of(way.depth)
     width = tile_columns(way.form, vectors, lanes)
+    load = 1 if target.vector_bytes > 32 else 0.5
     if way.form == "inner":
-        tile = -(-k // lanes) * max(2 * rows, rows + INNER_COLUMNS) + 10 * rows + 10
+        step = max(rows * INNER_COLUMNS / 2, (rows + INNER_COLUMNS + 2) * load, 4)
+        tile = -(-k // lanes) * step + 10 * rows + 10
     else:
         loads = rows * vectors + rows + vectors if way.form == "channels" else rows + vectors + 2
-        tile = k * max(rows * vectors // 2, loads) + rows * (vectors + 1) + 20
+        tile = k * max(rows * vectors / 2, loads * load) + rows * (vectors + 1) + 20
     total: float = 40 if schedule.stacked else _TASK_CYCLES
     total += -(-m // rows) * (-(-n // width) * tile + 40) + n * k / 6
     if schedule.pack_rhs:
@@ -166,7 +166,7 @@ def cycles(problem: Contraction, way: Orientation, schedule: Schedule, target: C
         total += _PACKING_CYCLES[way.lhs_copying(lanes)[0]] * m * k
     # Lanes that are far apart compete for the same few places in the cache.
     strides = way.column.strides[2 : len(problem.arrays)]
-    total += m * n * sum(6 if abs(s) >= 1024 else 2 for s in strides if s not in (0, 1))
+    total += m * n * sum(6 if abs(s) >= 256 else 2 for s in strides if s not in (0, 1))
     return size_of(way.batch) * total
 
 
@@ -180,7 +180,7 @@ def _wishes(
     """A schedule for each orientation and tile, and its cost."""
     for number, way in enumerate(orientations(problem)):
         for rank, tile in enumerate(_TILES[way.form, target.registers]):
-            wish = Schedule(number, *tile, *_blocking(problem, way, tile, target))
+            wish = Schedule(number, tile[0], tile[1], *_blocking(problem, way, tile, target))
             wish = wish._replace(
                 stacked=wish.block_depth >= size_of(way.depth) and _can_stack(way, wish)
             )
@@ -201,7 +201,7 @@ def _blocking(
     lhs_step, rhs_step = (abs(way.depth[-1].strides[i]) * size if k > 1 else 0 for i in way[1:3])
     ragged = n % tile_columns(way.form, tile[1], lanes) != 0
     direct = way.is_rhs_direct
-    if direct and (m <= _FEW_ROWS or way.form == "channels"):
+    if direct and (m <= FEW_ROWS or way.form == "channels"):
         pack_rhs = ragged and not target.has_masked_moves
         if way.form == "outer" and k * rhs_step > target.l2_bytes:
             return 1024, 2048, 16, pack_lhs, pack_rhs  # Few long rows suit the prefetcher.

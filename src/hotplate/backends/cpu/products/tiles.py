@@ -158,7 +158,7 @@ class _Strip:
         b, lanes = self.b, sums[0][0].value.lanes
         sums = [[b.variable(x.value.to(self.tile.accumulator)) for x in row] for row in sums]
 
-        def places(table: Pointer) -> Iterator[tuple[Variable[Value], Pointer, Value | None]]:
+        def places(table: Value) -> Iterator[tuple[Variable[Value], Pointer, Value | None]]:
             for r in reversed(range(len(sums))):
                 start = b.load_pointer(beside(b, table, 8 * r, S64), 0, self.tile.accumulator)
                 for v, (total, mask) in enumerate(zip(sums[r], masks)):
