@@ -14,15 +14,12 @@ import numpy as np
 import pytest
 from processes import run_python
 
-from hotplate import settings
 from hotplate.cache import store
 
 
 def run(factor):
     assert jax.jit(lambda x: x * factor - x)(np.float32([2])).item() == 2 * factor - 2
-    store.flush()
-    if shared := store.store_for(settings.current()).shared:
-        shared.flush()
+    store.finish()
 
 
 def test_a_teammate_gets_modules_and_kernels_if_they_have_the_key(cache, tmp_path):
@@ -132,8 +129,9 @@ def test_two_machines_share_through_s3(s3, tmp_path):
     program = """
         import hotplate
         assert jax.jit(lambda x: jnp.sort(x * x))(np.float32([3, 1])).tolist() == [1, 9]
-        counts = hotplate.cache_stats()
-        print(counts["kernels_compiled"] > 0, counts["module_hits"], counts["shared_hits"])
+        if "second" in os.environ["HOTPLATE_CACHE_DIR"]:  # The first exits with uploads pending.
+            counts = hotplate.cache_stats()
+            print(counts["kernels_compiled"], counts["module_hits"], counts["shared_hits"])
     """
     printed = [
         run_python(
@@ -145,4 +143,4 @@ def test_two_machines_share_through_s3(s3, tmp_path):
         )
         for machine in ("first", "second")
     ]
-    assert printed == ["True 0 0", "False 1 1"]
+    assert printed == ["", "0 1 1"]

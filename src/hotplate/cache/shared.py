@@ -6,7 +6,6 @@ the end of the process. After a failure the tier is left alone for a while.
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import queue
 import re
@@ -42,8 +41,6 @@ class SharedTier:
         self._uploads: queue.Queue[Mapping[str, bytes]] = queue.Queue(MAX_QUEUED_BATCHES)
         self._batch_finished = threading.Condition()
         threading.Thread(target=self._upload_forever, name="hotplate-upload", daemon=True).start()
-        # Asynchronous file systems need executors, which are gone by the time `atexit` runs.
-        getattr(threading, "_register_atexit", atexit.register)(self.flush)
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The entries that the tier has, in one batch. Empty if it is slow or down."""

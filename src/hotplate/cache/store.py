@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
 import threading
+import time
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 MEMORY_BYTES = 4 * 2**20
 """How much of the most recently used kernels' code is also kept in memory."""
+
+REST_SECONDS = 0.05
+"""The least time between batches, so that a burst of small compiles shares a few."""
 
 Payload: TypeAlias = bytes | Callable[[], bytes]
 """An entry's bytes, or a function that the writing thread can call for them."""
@@ -38,6 +43,8 @@ class Store:
         self._used: set[str] = set()
         self._is_scheduled = False
         self._has_warned = False
+        self._next_batch = 0.0
+        self._hurry = threading.Event()
         self._writer = ThreadPoolExecutor(1, "hotplate-cache")
 
     @property
@@ -72,14 +79,21 @@ class Store:
                 return
             self._is_scheduled = True
         try:
-            self._writer.submit(self._write)
+            self._writer.submit(self._write_after_rest)
         except RuntimeError:  # The interpreter is shutting down.
             self._write()
 
     def flush(self) -> None:
         """Wait until all that was put is in the local folder."""
+        self._hurry.set()
         with contextlib.suppress(RuntimeError):
             self._writer.submit(self._write).result()
+        self._hurry.clear()
+
+    def _write_after_rest(self) -> None:
+        self._hurry.wait(self._next_batch - time.monotonic())
+        self._write()
+        self._next_batch = time.monotonic() + REST_SECONDS
 
     def _remember(self, payloads: Mapping[str, Payload]) -> None:
         for key, payload in payloads.items():
@@ -190,3 +204,16 @@ def store_for(settings: Settings) -> Store:
 
 def flush() -> None:
     _current.store.flush()
+
+
+def finish() -> None:
+    """Wait for uploads as well."""
+    flush()
+    if _current.store.shared:
+        with contextlib.suppress(Warning):
+            _current.store.shared.flush()
+
+
+# Asynchronous file systems need executors, which are gone by the time `atexit` runs.
+with contextlib.suppress(RuntimeError):
+    getattr(threading, "_register_atexit", atexit.register)(finish)

@@ -14,15 +14,21 @@ from hotplate.ir.types import ArrayType, leaves
 
 
 class Value:
-    """`root` is the value whose memory this one has, if every update on the way is in place."""
-
-    __slots__ = ("op", "root", "size", "space")
+    __slots__ = ("_root", "op", "size", "space")
 
     def __init__(self, type_: ArrayType, op: Op) -> None:
         self.size = type_.nbytes
         self.space = type_.space
         self.op = op
-        self.root = self
+        self._root: Value | None = None  # Not `self`: a cycle would outlive the compile.
+
+    @property
+    def root(self) -> Value:
+        """The value whose memory this one has, if every update on the way is in place."""
+        return self._root or self
+
+    def overwrite(self, old: Value) -> None:
+        self._root = old.root
 
     def fits(self, other: Value) -> bool:
         return self.size == other.size and self.space == other.space
@@ -73,7 +79,7 @@ def analyse(computation: Computation, arguments: Sequence[object] | None = None)
             step = steps[op] = _STEPS.get(opcode, _plain_step)(op, reads)
             values[op] = step.writes
             for result, operand in step.updates.items():
-                step.writes[result].root = reads[operand].root
+                step.writes[result].overwrite(reads[operand])
     parameters = tuple([values[op][0] for op in computation.parameters])
     results = tuple([values[op][0] for op in computation.results])
     return Flow(computation, parameters, tuple(constants), steps, results)
