@@ -14,7 +14,7 @@ import functools
 import gc
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hotplate import __version__
 from hotplate.backends import backend_for
@@ -47,7 +47,7 @@ def compile_program(
         module = import_program(program)
         entry = ModuleEntry(module, platform, settings.code_identity)
         _imported(module, report)
-        identity = {"name": module.name, "program": program, "platform": platform}
+        identity: dict[str, Any] = {"name": module.name, "program": program, "platform": platform}
         if uses_cache and not settings.autotune and (executable := entry.load(store)):
             counters.add(module_hits=1)
             report.is_module_hit = True

@@ -34,7 +34,7 @@ class ModuleEntry:
         locations = [
             None if position is None else self._locations[position] for position in positions
         ]
-        return saved.load([location and location.resolve() for location in locations])
+        return saved.load([location.resolve() if location else None for location in locations])
 
     def save(self, store: Store, executable: Executable, optimised: Module) -> None:
         position = {id(location): i for i, location in enumerate(self._locations)}

@@ -63,6 +63,12 @@ def test_clearing_releases_executables_but_not_those_still_held():
         f(x)
         assert len(backend.live_executables()) == 2
         f.clear_cache()
+        f = jax.jit(lambda x: jnp.sort(x[0, 0] - jnp.arange(2.0**22))[0])
+        f(x).block_until_ready()
+        assert jax.devices()[0].memory_stats()["pool_bytes"] >= 2**24
+        f.clear_cache()
+        gc.collect()
+        assert jax.devices()[0].memory_stats()["pool_bytes"] < 2**20
         levels, per_round = [], {1000 if FULL else 40}
         for start in range(0, 5 * per_round, per_round):
             for k in range(start, start + per_round):

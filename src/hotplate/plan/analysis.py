@@ -21,7 +21,7 @@ def memory_analysis(executable: Executable) -> dict[str, int]:
 
     Constants count as generated code. `alias` is what results take over from donated arguments.
     """
-    figures = {}
+    figures: dict[str, int] = {}
     for prefix, on_device in (("", True), ("host_", False)):
         sizes = dict.fromkeys(("parameter", "result", "constant", "temporary", "donated"), 0)
         for i, allocation in enumerate(executable.allocations):

@@ -32,7 +32,8 @@ def register(platform: str) -> None:
     def is_cache_used_here_too(backend: Any) -> Any:
         if backend.platform != platform:
             return is_cache_used(backend)
-        if config.enable_compilation_cache.value and not config.compilation_cache_dir.value:
+        has_place = config.compilation_cache_dir.value or module._cache is not None
+        if config.enable_compilation_cache.value and not has_place:
             return False  # JAX would hash each program, and then find that it has no folder.
         serializes = getattr(backend, "supports_executable_serialization", True)
         return is_cache_used(

@@ -107,6 +107,13 @@ void allocator_clear_stats(Allocator *allocator) {
     allocators_unlock();
 }
 
+void allocator_trim(Allocator *allocator, size_t bytes) {
+    if (!allocator->strategy->trim) return;
+    allocators_lock();
+    allocator->strategy->trim(allocator, bytes);
+    allocators_unlock();
+}
+
 void *allocator_obtain(Allocator *allocator, size_t bytes) {
     const Device *device = allocator->device;
     void *data = device->driver->allocate(device->self, allocator->space, bytes);

@@ -30,6 +30,7 @@ typedef struct {
     Block *(*take)(Allocator *allocator, size_t bytes, Lifetime lifetime);
     void (*give)(Allocator *allocator, Block *block);
     size_t (*largest_free)(const Allocator *allocator);
+    void (*trim)(Allocator *allocator, size_t bytes);  // may be NULL
 } Strategy;
 
 extern const Strategy BFC_STRATEGY, RECYCLING_STRATEGY, PLATFORM_STRATEGY, ORDERED_STRATEGY;
@@ -58,6 +59,8 @@ static inline Block *block_hold(Block *block) {
 
 MemoryStats allocator_stats(Allocator *allocator);
 void allocator_clear_stats(Allocator *allocator);
+// Returns about this much spare memory to the system, since what needed it is gone.
+void allocator_trim(Allocator *allocator, size_t bytes);
 
 // For strategies: memory from the driver, counted in `stats.pooled`.
 void *allocator_obtain(Allocator *allocator, size_t bytes);

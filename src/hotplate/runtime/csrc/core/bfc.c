@@ -167,4 +167,4 @@ static void close_heap(Allocator *allocator) {
     free(allocator->state);
 }
 
-const Strategy BFC_STRATEGY = {"bfc", open_heap, close_heap, take, give, largest_free};
+const Strategy BFC_STRATEGY = {"bfc", open_heap, close_heap, take, give, largest_free, NULL};

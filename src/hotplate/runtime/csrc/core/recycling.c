@@ -129,6 +129,12 @@ static size_t largest_free(const Allocator *allocator) {
     return 0;
 }
 
+static void trim(Allocator *allocator, size_t bytes) {
+    const Recycler *recycler = allocator->state;
+    if (bytes < WORTH_LENDING) return;
+    shrink(allocator, recycler->spare > bytes ? recycler->spare - bytes : 0, 0);
+}
+
 static bool open_recycler(Allocator *allocator, bool preallocate) {
     (void)preallocate;
     allocator->state = NEW(Recycler, 1);
@@ -140,5 +146,6 @@ static void close_recycler(Allocator *allocator) {
     free(allocator->state);
 }
 
-const Strategy RECYCLING_STRATEGY = {"recycling", open_recycler, close_recycler,
-                                     take,        give,          largest_free};
+const Strategy RECYCLING_STRATEGY = {
+    "recycling", open_recycler, close_recycler, take, give, largest_free, trim,
+};

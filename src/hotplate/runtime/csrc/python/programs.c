@@ -115,8 +115,20 @@ static int as_program(PyObject *capsule, const Program **program) {
     return (*program = PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE)) != NULL;
 }
 
+static void release_pooled_memory(const Part *part) {
+    size_t bytes[SPACE_COUNT] = {0};
+    for (size_t i = 0; i < part->program->allocation_count; i++) {
+        const Allocation *each = &part->program->allocations[i];
+        if (each->kind == RESULT || each->kind == TEMPORARY) bytes[each->space] += each->bytes;
+    }
+    for (int space = 0; space < SPACE_COUNT; space++) {
+        allocator_trim(&part->device->allocators[space], bytes[space]);
+    }
+}
+
 static void release_loaded(PyObject *capsule) {
     Loaded *loaded = PyCapsule_GetPointer(capsule, LOADED_CAPSULE);
+    for (int i = 0; i < loaded->count; i++) release_pooled_memory(&loaded->parts[i]);
     Py_DECREF(loaded->placements);
     free(loaded);
 }
