@@ -75,6 +75,10 @@ def byte_size(text: str) -> int:
     return size
 
 
+def names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
 def _setting(default: T, parse: Callable[[str], T], doc: str, *, per_compile: bool = False) -> T:
     metadata = {"parse": parse, "doc": doc, "per_compile": per_compile}
     return dataclasses.field(default=default, metadata=metadata)
@@ -88,9 +92,7 @@ class Settings:
     strict: bool = _setting(
         False, flag, "No FMA contraction and no inexact rewrite.", per_compile=True
     )
-    verify: bool = _setting(
-        False, flag, "Check the IR after each pass, and each plan.", per_compile=True
-    )
+    verify: bool = _setting(False, flag, "Check the IR after each pass.", per_compile=True)
     dump_to: str | None = _setting(None, str, "A folder for each stage's text.", per_compile=True)
     explain: bool = _setting(False, flag, "Log a line for each compile.", per_compile=True)
     autotune: bool = _setting(False, flag, "Time each new kernel's schedules.", per_compile=True)

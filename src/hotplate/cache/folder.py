@@ -146,8 +146,8 @@ class Folder:
         """Only the estimate's accuracy depends on this, so go on without it if it cannot be had."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            deadline = time.monotonic() + LOCK_SECONDS
-            while time.monotonic() < deadline:
+            deadline = time.perf_counter() + LOCK_SECONDS
+            while time.perf_counter() < deadline:
                 try:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:

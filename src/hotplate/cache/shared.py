@@ -127,12 +127,12 @@ class SharedTier:
             filesystem.pipe(entries)
 
     def _is_resting(self) -> bool:
-        return time.monotonic() < self._resting_until
+        return time.perf_counter() < self._resting_until
 
     def _rest(self, reason: str, *, reading: bool = False) -> None:
         """`reading` keeps look-ups going, for those who may read the tier but not write it."""
         if not reading:
-            self._resting_until = time.monotonic() + REST_SECONDS
+            self._resting_until = time.perf_counter() + REST_SECONDS
         if not self._has_warned:
             self._has_warned = True
             message = f"hotplate is going on without the shared cache at {self._url}: {reason}"

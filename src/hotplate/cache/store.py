@@ -91,9 +91,9 @@ class Store:
         self._hurry.clear()
 
     def _write_after_rest(self) -> None:
-        self._hurry.wait(self._next_batch - time.monotonic())
+        self._hurry.wait(self._next_batch - time.perf_counter())
         self._write()
-        self._next_batch = time.monotonic() + REST_SECONDS
+        self._next_batch = time.perf_counter() + REST_SECONDS
 
     def _remember(self, payloads: Mapping[str, Payload]) -> None:
         for key, payload in payloads.items():

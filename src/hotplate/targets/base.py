@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,9 @@ class Target:
     """Which back end serves it: "cpu" or "gpu"."""
 
     name: str
+
+    if TYPE_CHECKING:
+
+        @property
+        def vendor(self) -> str:
+            """Whose passes it gets: "cpu", "nvidia" or "amd"."""
