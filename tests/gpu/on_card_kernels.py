@@ -42,7 +42,8 @@ FLOAT_OPERATIONS = {
 }
 INTEGER_OPERATIONS = (
     "negate not popcnt count-leading-zeros sign abs",
-    "add multiply divide remainder maximum power shift-left shift-right-logical shift-right-arithmetic",
+    "add multiply divide remainder maximum power "
+    "shift-left shift-right-logical shift-right-arithmetic",
 )
 
 
@@ -129,7 +130,10 @@ KERNELS = {
     "sort": (jnp.sort, _with_nan(normal(3, 50))),
 }
 MORE_KERNELS = {
-    "bf16 layer norm": (lambda x: jax.nn.standardize(x.astype("f")).astype(x.dtype), normal(7, 96, dtype=jnp.bfloat16)),
+    "bf16 layer norm": (
+        lambda x: jax.nn.standardize(x.astype("f")).astype(x.dtype),
+        normal(7, 96, dtype=jnp.bfloat16),
+    ),
     "long rows": (jax.nn.log_softmax, normal(2, 4500)),
     "softmax of columns": (lambda x: jax.nn.softmax(x, 0), normal(300, 33)),
     "split argmax": (jnp.argmax, normal(20011)),
@@ -138,18 +142,34 @@ MORE_KERNELS = {
     "column scan": (lambda x: lax.cumlogsumexp(x, 0), normal(40, 35)),
     "any": (lambda x: (x > 2).any(1), normal(30, 60)),
     "gather": (lambda x, i: x[i] * 2, normal(11, 6), _indices(50, 11)),
-    "pad and join": (lambda x: jnp.concatenate([jnp.pad(x, 2)[::-1], jnp.tile(x[:, :4], 4)]), normal(9, 12)),
-    "update a slice": (lambda x, i: lax.dynamic_update_slice(x, x[:3, :5] * 2, (i, i)), normal(9, 12), np.int32(7)),
+    "pad and join": (
+        lambda x: jnp.concatenate([jnp.pad(x, 2)[::-1], jnp.tile(x[:, :4], 4)]),
+        normal(9, 12),
+    ),
+    "update a slice": (
+        lambda x, i: lax.dynamic_update_slice(x, x[:3, :5] * 2, (i, i)),
+        normal(9, 12),
+        np.int32(7),
+    ),
     "scatter extremes": (
         lambda x, i: (jnp.zeros(9).at[i].max(x), jnp.zeros(9).at[i].min(x)),
-        _with_nan(normal(40)), _indices(40, 9),
+        _with_nan(normal(40)),
+        _indices(40, 9),
     ),
-    "scatter in order": (lambda x, i: jnp.ones((9, 70)).at[i].multiply(x), normal(20, 70), _indices(20, 9)),
+    "scatter in order": (
+        lambda x, i: jnp.ones((9, 70)).at[i].multiply(x),
+        normal(20, 70),
+        _indices(20, 9),
+    ),
     "bf16 scatter": (lambda i: jnp.zeros(9, "bfloat16").at[i].add(1), _indices(40, 9)),
-    "pooling and its gradient": (jax.value_and_grad(lambda x: (_pooled(x) ** 2).sum()), normal(2, 9, 9, 3)),
+    "pooling and its gradient": (
+        jax.value_and_grad(lambda x: (_pooled(x) ** 2).sum()),
+        normal(2, 9, 9, 3),
+    ),
     "depthwise": (
         lambda x, w: lax.conv_general_dilated(x, w, (1, 1), "SAME", feature_group_count=4),
-        normal(1, 4, 8, 8), normal(4, 1, 3, 3),
+        normal(1, 4, 8, 8),
+        normal(4, 1, 3, 3),
     ),
     "random": (lambda seed: jax.random.normal(jax.random.key(seed), (70,)), np.int32(3)),
     "sort across blocks": (jnp.argsort, normal(2500).round(1)),
@@ -157,7 +177,7 @@ MORE_KERNELS = {
     "top k": (lambda x: lax.top_k(x, 5), normal(3, 90).round(1)),
     "complex": (lambda x: abs(jnp.exp(x * 1j) + x), normal(40)),
     "library call": (lambda x: jnp.linalg.solve(x + 9 * jnp.eye(6), x), normal(6, 6)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", [*KERNELS, *sample(MORE_KERNELS, 2)])

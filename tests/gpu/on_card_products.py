@@ -75,22 +75,40 @@ def _whole(*shape, dtype):
 PRODUCTS = {
     "bf16, batched and transposed": (
         lambda a, b: jnp.einsum("bkm,bnk->nbm", a, b, preferred_element_type="f"),
-        normal(2, 64, 80, dtype=jnp.bfloat16), normal(2, 72, 64, dtype=jnp.bfloat16),
+        normal(2, 64, 80, dtype=jnp.bfloat16),
+        normal(2, 72, 64, dtype=jnp.bfloat16),
     ),
     "split depth": (product, normal(16, 2200, dtype="e"), normal(2200, 16, dtype="e")),
-}  # fmt: skip
+}
 MORE_PRODUCTS = {
-    "s8": (lambda a, b: jnp.dot(a, b, preferred_element_type="i"), _whole(64, 64, dtype="b"), _whole(64, 32, dtype="b")),
+    "s8": (
+        lambda a, b: jnp.dot(a, b, preferred_element_type="i"),
+        _whole(64, 64, dtype="b"),
+        _whole(64, 32, dtype="b"),
+    ),
     "s32": (jnp.dot, _whole(20, 30, dtype="i"), _whole(30, 20, dtype="i")),
     "vector": (_exactly(jnp.dot), normal(70, 50), normal(50)),
-    "high precision": (lambda a, b: jnp.dot(a, b, precision="high"), normal(64, 40), normal(40, 64)),
+    "high precision": (
+        lambda a, b: jnp.dot(a, b, precision="high"),
+        normal(64, 40),
+        normal(40, 64),
+    ),
     "many tiles": (product, normal(600, 16, dtype="e"), normal(16, 130, dtype="e")),
     "grouped, strided, dilated": (
-        _exactly(lambda x, w: lax.conv_general_dilated(x, w, (2, 1), "SAME", None, (1, 2), feature_group_count=2)),
-        normal(2, 6, 9, 9), normal(8, 3, 3, 3),
+        _exactly(
+            lambda x, w: lax.conv_general_dilated(
+                x, w, (2, 1), "SAME", None, (1, 2), feature_group_count=2
+            )
+        ),
+        normal(2, 6, 9, 9),
+        normal(8, 3, 3, 3),
     ),
-    "transposed convolution": (_exactly(lambda x, w: lax.conv_transpose(x, w, (2, 2), "SAME")), normal(1, 5, 5, 8), normal(3, 3, 8, 8)),
-}  # fmt: skip
+    "transposed convolution": (
+        _exactly(lambda x, w: lax.conv_transpose(x, w, (2, 2), "SAME")),
+        normal(1, 5, 5, 8),
+        normal(3, 3, 8, 8),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", [*PRODUCTS, *sample(MORE_PRODUCTS, 1)])
@@ -101,7 +119,8 @@ def test_product(name):
 @pytest.mark.parametrize("dtype", sample(["f64", "s64"], 1))
 def test_a_wide_product(dtype):
     card.check(f"""a = {dtype}[20,30] parameter(0) b = {dtype}[30,20] parameter(1)
-        ROOT c = {dtype}[20,20] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")
+        ROOT c = {dtype}[20,20] dot(a, b),
+            lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")
 
 
 def _masked_by_hand(q, k, v):
@@ -112,9 +131,14 @@ def _masked_by_hand(q, k, v):
 
 
 ATTENTIONS = {
-    "causal, grouped": (lambda *x: jax.nn.dot_product_attention(*x, is_causal=True), 4, jnp.bfloat16, 2e-2),
+    "causal, grouped": (
+        lambda *x: jax.nn.dot_product_attention(*x, is_causal=True),
+        4,
+        jnp.bfloat16,
+        2e-2,
+    ),
     "masked": (_exactly(_masked_by_hand), 2, np.float32, 1e-5),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", sample(ATTENTIONS, 1))

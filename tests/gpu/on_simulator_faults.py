@@ -1,4 +1,4 @@
-"""The simulators catch what they claim to. A fault ends a card's life, so these call them directly."""
+"""The simulators catch what they claim to. A fault is fatal to a card, so none is used here."""
 
 import os
 import struct

@@ -27,7 +27,8 @@ MATRIX_LAYOUTS = {"nvidia": "#ttg.nvidia_mma|ttng.tc_gen5_mma", "amd": "#ttg.amd
 
 def product_call(target, dtype="f16", size=64):
     program = f"""a = {dtype}[{size},{size}] parameter(0) b = {dtype}[{size},{size}] parameter(1)
-        ROOT c = f32[{size},{size}] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"""
+        ROOT c = f32[{size},{size}] dot(a, b),
+            lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"""
     module = Pipeline.default(target.vendor).run(
         hlo.module(program), PassContext(target, Settings())
     )

@@ -82,7 +82,8 @@ def test_a_long_reduction_is_split_and_counts_its_initial_value_once(program):
 @pytest.mark.parametrize("reverse", ["true", "false"])
 def test_a_long_scan_is_split(reverse):
     program = f"""x = s32[20011] parameter(0) five = s32[] constant(5)
-        ROOT r = s32[20011] cumulative(x, five), dimensions={{0}}, reverse={reverse}, to_apply=add_s32"""
+        ROOT r = s32[20011] cumulative(x, five),
+            dimensions={{0}}, reverse={reverse}, to_apply=add_s32"""
     assert hlo.opcodes(hlo.transform(split_reductions, program, SM_90))["cumulative"] == 2
 
 

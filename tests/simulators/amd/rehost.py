@@ -34,7 +34,7 @@ _ELEMENTS = ("f16", "bf16", "f32", "xf32", "f64", "i8", "fp8", "bf8")
 
 
 def rehost(text: str, name: str, intrinsics: set[str]) -> tuple[str, list[str]]:
-    """The module for the host, whose entry is `run(arguments)`, and the kernel's parameter types."""
+    """The host's module, whose entry is `run(arguments)`, and the kernel's parameter types."""
     text = re.sub(r"^(target |attributes |!|@global_smem|source_filename).*", "", text, flags=re.M)
     text = re.sub(r",? ![\w.]+ !\d+| #\d+|amdgpu_kernel | inreg|^\s*fence .*", "", text, flags=re.M)
     text = text.replace("@global_smem", f"inttoptr (i64 {SHARED_BASE} to ptr addrspace(3))")
@@ -80,6 +80,10 @@ def _types(parameters: str) -> list[str]:
     return re.findall(rf"(?:^|, )({_TYPE})(?=[ ,]|$)", parameters)
 
 
+def _arguments(types: list[str]) -> str:
+    return ", ".join(f"{type_} %a{n}" for n, type_ in enumerate(types))
+
+
 def _size(type_: str) -> str:
     if type_ == "void":
         return "0"
@@ -115,7 +119,7 @@ def _shim(result: str, name: str, parameters: str, intrinsics: set[str]) -> str:
     # An intrinsic without a result, such as a store, is sized by its first argument.
     size = _size(types[0] if result == "void" and types else result)
     lines = [
-        f"define internal {result} @{name}({', '.join(f'{t} %a{n}' for n, t in enumerate(types))}) {{",
+        f"define internal {result} @{name}({_arguments(types)}) {{",
         f"%slots = alloca [{len(types)} x {_SLOT}], align 128",
         f"%result = alloca {_SLOT}, align 128",
         "%site = call ptr @llvm.returnaddress(i32 0)",
@@ -136,5 +140,5 @@ def _entry(name: str, types: list[str]) -> str:
     for n, type_ in enumerate(types):
         lines.append(f"%p{n} = getelementptr i64, ptr %arguments, i32 {n}")
         lines.append(f"%a{n} = load {type_}, ptr %p{n}")
-    lines.append(f"call void @{name}({', '.join(f'{t} %a{n}' for n, t in enumerate(types))})")
+    lines.append(f"call void @{name}({_arguments(types)})")
     return "\n".join([*lines, "ret void }"])

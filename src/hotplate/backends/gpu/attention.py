@@ -149,6 +149,5 @@ class _Emitter(Walker):
             VALUE, tiling.mixing, (tiling.keys, tiling.features), keys, self._features
         )
         weights = matrices.converted(self.values, "weights", F32, tiling.mixing.factors[0])
-        line(
-            f"mixed = {matrices.product_added(tiling.mixing, weights, values, 'mixed', tiling.keys)}"
-        )
+        mixed = matrices.product_added(tiling.mixing, weights, values, "mixed", tiling.keys)
+        line(f"mixed = {mixed}")

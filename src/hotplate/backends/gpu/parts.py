@@ -118,7 +118,7 @@ def fold_axes(stages: Sequence[Stage]) -> list[Axis]:
 
 
 def accesses(statements: Iterable[Statement]) -> Iterator[tuple[Buffer, Expr, bool]]:
-    """The buffer and offset of each access, and whether it writes. A statement's writes are first."""
+    """The buffer and offset of each access, and whether it writes. Writes come before reads."""
     for statement in statements:
         for sink in statement.sinks if isinstance(statement, Stage) else ():
             for buffer in buffers_of(sink):

@@ -15,7 +15,7 @@ import numpy as np
 
 from hotplate.backends.gpu.tiling import power_of_two, warps_for
 from hotplate.backends.gpu.values import Value, Values, loaded, stored
-from hotplate.backends.gpu.writer import Writer, stored_type, type_name
+from hotplate.backends.gpu.writer import Writer, pointing_to, type_name
 from hotplate.backends.protocol import Launch, Launches, Source, Unit
 from hotplate.ir.types import PRED, S32, S64, U8, DType, integer_type
 from hotplate.kernel.arithmetic import Arithmetic
@@ -34,7 +34,7 @@ class Network(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """A launch's numbers. Level `l` merges runs into runs of 2**l, by steps from l - 1 down to 0."""
+    """A launch's numbers. Level `l` makes sorted runs of 2**l, by steps from l - 1 down to 0."""
 
     elements: int
     length: int
@@ -112,11 +112,11 @@ def emit(kernel: Ordering, network: Network, target: GpuTarget) -> Source:
     writer = emitter.writer
     with writer.block("if fills != 0"):
         emitter.fill()
-    with writer.block("for level in range(first_level, last_level + 1)"):
-        with writer.block(
-            "for step in range(tl.minimum(level - 1, first_step), last_step - 1, -1)"
-        ):
-            emitter.exchange()
+    with (
+        writer.block("for level in range(first_level, last_level + 1)"),
+        writer.block("for step in range(tl.minimum(level - 1, first_step), last_step - 1, -1)"),
+    ):
+        emitter.exchange()
     with writer.block("if collects != 0"):
         emitter.collect()
     return writer.finish("sort", len(Pass._fields), network.warps)
@@ -133,9 +133,7 @@ class _Emitter:
         # A plane for each key, and the last for the positions.
         self._types = (*self._keys, S32)
         self._planes = [
-            writer.let(
-                f"({workspace} + elements * {8 * n}).to(tl.pointer_type({type_name(stored_type(dtype))}))"
-            )
+            writer.let(pointing_to(f"({workspace} + elements * {8 * n})", dtype))
             for n, dtype in enumerate(self._types)
         ]
         writer.line("start = tl.program_id(0).to(tl.int64)")

@@ -10,15 +10,20 @@ from hotplate.backends.gpu.parts import plain_operation
 from hotplate.backends.gpu.placement import Placement
 from hotplate.backends.gpu.tiling import Tile, Tiling
 from hotplate.backends.gpu.values import Value, Values, dimensions_of, loaded
-from hotplate.backends.gpu.writer import Writer, literal, stored_type, type_name, viewed
+from hotplate.backends.gpu.writer import (
+    Writer,
+    literal,
+    pointing_to,
+    stored_type,
+    type_name,
+    viewed,
+)
 from hotplate.ir.types import PRED, S32, S64, U8, integer_type
 from hotplate.kernel.arithmetic import Arithmetic, identity_of
 from hotplate.kernel.expressions import Axis, Combiner, Expr, Number
 from hotplate.kernel.form import Buffer, Nest, Stage
 
-_WITH_IDENTITY: dict[str | None, str] = {"fma": "add"} | {
-    name: name for name in ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
-}
+_WITH_IDENTITY = frozenset({"add", "and", "fma", "maximum", "minimum", "multiply", "or", "xor"})
 
 
 class Tiles(Values):
@@ -118,7 +123,7 @@ class Tiles(Values):
         return Value(f"{name}.to(tl.int64)", dimensions, name, fits=True)
 
     def index(self, value: Value) -> str:
-        return value.index or f"{value.text}.to({type_name(self._index_type)})"
+        return value.as_index or f"{value.text}.to({type_name(self._index_type)})"
 
     def _affine(self, expr: Expr) -> Value:
         coefficients, start = expr.attr
@@ -141,7 +146,7 @@ class Tiles(Values):
         """Where each row's locals begin in the workspace, in units of 16 bytes."""
         row = literal(S64, 0)
         for axis in nest.rows:
-            row = f"({row} * {self.number(axis.extent)} + {self.known[axis].index})"
+            row = f"({row} * {self.number(axis.extent)} + {self.known[axis].as_index})"
         start = self.writer.let(f"{row} * (({self.number(nest.local_bytes)} + 15) // 16)")
         return Value(start, dimensions_of(self.known[axis] for axis in nest.rows))
 
@@ -155,7 +160,7 @@ class Tiles(Values):
                 f"{self.writer.pointer(self.placement.workspace, U8)} + {self.number(buffer.place)}"
             )
             row = f"{self._row_start.text} * {16 // dtype.itemsize}"
-            text = f"({base}).to(tl.pointer_type({type_name(dtype)})) + ({row} + {self.index(at)})"
+            text = f"{pointing_to(f'({base})', dtype)} + ({row} + {self.index(at)})"
             pointer = self.let(text, at, self._row_start)
         return self.broadcast(pointer, dimensions_of(others))
 
@@ -183,7 +188,7 @@ class Tiles(Values):
         self.writer.assign([variable.text for variable in variables], texts)
 
     def _fold(self, fold: Expr) -> list[Value]:
-        """In order; or, along a tiled axis, a partial result for each lane, and then their total."""
+        """In order or, along a tiled axis, as a result for each lane and then their total."""
         axes, combiner = fold.attr
         count = len(combiner.results)
         initials = fold.args[:count]
@@ -195,10 +200,10 @@ class Tiles(Values):
                 self.accumulate(combiner, totals, fold.args[count:], 0)
             return totals
         dimension, joining, neutral = self.placement.fold_dimension, combiner, initials
-        if (operation := plain_operation(combiner)) in _WITH_IDENTITY:
+        if (operation := plain_operation(combiner)) and operation in _WITH_IDENTITY:
             # Its initial value need not be neutral, so it is combined once, at the end.
             make, dtype = Arithmetic(), initials[0].dtype
-            operation = _WITH_IDENTITY[operation]
+            operation = "add" if operation == "fma" else operation
             joining = make.operator(operation, dtype)
             neutral = (make.constant(dtype, identity_of(operation, dtype)),)
         self._sizes[dimension], self.dimension[tiled] = tiles[tiled].size, dimension
@@ -266,7 +271,7 @@ class Tiles(Values):
         ]
         # The tile's last element is picked out by a sum in which the others' bits count as zero.
         size = self._sizes[dimension]
-        last = self.writer.let(f"{self.known[axis].index} % {size} == {size - 1}")
+        last = self.writer.let(f"{self.known[axis].as_index} % {size} == {size - 1}")
         for total, result, value in zip(totals, results, combiner.results):
             bits = (
                 PRED
@@ -295,7 +300,7 @@ class Tiles(Values):
                 return self._index(self.writer.let(literal(self._index_type, expr.attr)), 0)
             case "compare" if all(self.known[arg].fits for arg in expr.args):
                 x, y = (self.known[arg] for arg in expr.args)
-                return self.let(f"{x.index} {RELATIONS[expr.attr[0]]} {y.index}", x, y)
+                return self.let(f"{x.as_index} {RELATIONS[expr.attr[0]]} {y.as_index}", x, y)
             case "scan":
                 self.several[expr] = self._scan(expr)
                 return self.several[expr][0]

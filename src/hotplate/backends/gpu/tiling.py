@@ -134,7 +134,8 @@ def _tile(call: KernelCall, selection: Selection, target: GpuTarget, elements: i
     run = min(max(runs, default=1), _RUN)
     budget = max(1, elements // run)
 
-    stage_tiles, fold_tiles, largest = [], [], 1
+    stage_tiles, largest = [], 1
+    fold_tiles: list[Tile] = []
     for stage in stages:
         scanned = [scan.attr[0] for scan in parts.scans_of(stage)]
         free = [axis for axis in stage.axes if not axis.ordered or axis in scanned]

@@ -18,10 +18,10 @@ class Value(NamedTuple):
     """A name or a call."""
     dimensions: int = 0
     """A bit for each dimension of the tile along which it varies. With none, it is a scalar."""
-    index: str = ""
+    as_index: str = ""
     """For an s64 that may be an offset: the same in the kernel's index type, if it has one."""
     fits: bool = False
-    """Whether `index` has lost no bits."""
+    """Whether `as_index` has lost no bits."""
 
 
 def dimensions_of(values: Iterable[Value]) -> int:
@@ -88,7 +88,7 @@ class Values:
         if expr.op == "parameter":
             return Value(self.parameter(expr.attr))
         if expr.op == "result":
-            return self.several[expr.args[0]][expr.attr]
+            return self.several[expr.args[0]][int(expr.attr)]
         native = expr.op == "convert" and operations.is_native_conversion(
             expr.args[0].dtype, expr.dtype
         )

@@ -57,6 +57,11 @@ def viewed(value: str, dtype: DType) -> str:
     return f"{value}.to({type_name(dtype)}, bitcast=True)"
 
 
+def pointing_to(pointer: str, dtype: DType) -> str:
+    """The same address, as that of another type."""
+    return f"{pointer}.to(tl.pointer_type({type_name(stored_type(dtype))}))"
+
+
 def literal(dtype: DType, value: Any) -> str:
     """A scalar of a type. Triton has no way to write NaN, an infinity or -0.0 but by its bits."""
     if not dtype.is_float:
@@ -126,7 +131,7 @@ class Writer:
         dtype = stored_type(dtype)
         if self._pointers.setdefault(position, dtype) is dtype:
             return f"p{position}"
-        return f"p{position}.to(tl.pointer_type({type_name(dtype)}))"
+        return pointing_to(f"p{position}", dtype)
 
     def finish(self, kind: str, numbers: int, warps: int, stages: int = 1) -> Source:
         """The source of a kernel that is launched with that many numbers."""
