@@ -164,7 +164,6 @@ _COLLECTIVES = (
 )  # fmt: skip
 
 IMPORTERS: dict[str, Importer] = {
-    **dict.fromkeys([f"sdy.{name}" for name in _COLLECTIVES], _collective),
     "sdy.constant": operations.IMPORTERS["stablehlo.constant"],
     "sdy.manual_computation": _manual_computation,
     "sdy.propagation_barrier": lambda scope, op, x: x,
@@ -172,3 +171,4 @@ IMPORTERS: dict[str, Importer] = {
     "sdy.sharding_constraint": _constraint,
     "sdy.sharding_group": lambda scope, op, x: [],
 }
+IMPORTERS.update({f"sdy.{name}": _collective for name in _COLLECTIVES})
