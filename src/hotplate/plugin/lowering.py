@@ -13,7 +13,7 @@ from typing import Any
 
 from jax._src import checkify, core, custom_partitioning, debugging, dispatch
 from jax._src.interpreters import mlir
-from jax._src.lax import lax, linalg
+from jax._src.lax import lax, linalg, special
 from jax._src.random import threefry2x32
 from jaxlib.mlir.dialects import stablehlo
 
@@ -51,6 +51,8 @@ def register() -> None:
     for name in "fma_p", "fmuladd_p":  # Newer than the version of StableHLO that we ask for.
         if hasattr(lax, name):
             _as_one_operation(getattr(lax, name), "hotplate_fma")
+    _in_f64(special.lgamma_p)
+    _in_f64(special.digamma_p)
     _override(linalg.lu_p, _lu)
     _override(linalg.tridiagonal_solve_p, _tridiagonal_solve)
     _lower_as_written(custom_partitioning.custom_partitioning_p)
@@ -99,6 +101,21 @@ def _as_one_operation(primitive: Any, target: str) -> None:
         aval = ctx.avals_out[0]
         alike = mlir.multi_broadcast_in_dim(ctx, operands, ctx.avals_in, aval.shape, aval.sharding)
         return _custom_call(ctx, target, alike)
+
+    _override(primitive, rule)
+
+
+def _in_f64(primitive: Any) -> None:
+    """Types narrower than f64 get the function of the same name in `gamma.py`."""
+
+    def rule(ctx: Any, x: Any) -> Sequence[Any]:
+        if ctx.avals_in[0].dtype.itemsize == 8 or _is_exporting(ctx):
+            return _generic_rule(primitive)(ctx, x)
+        from hotplate.plugin import gamma
+
+        function = getattr(gamma, primitive.name)
+        results: Sequence[Any] = mlir.lower_fun(function, multiple_results=False)(ctx, x)
+        return results
 
     _override(primitive, rule)
 
