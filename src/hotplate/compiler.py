@@ -47,7 +47,12 @@ def compile_program(
         module = import_program(program)
         entry = ModuleEntry(module, platform, settings.code_identity)
         _imported(module, report)
-        identity: dict[str, Any] = {"name": module.name, "program": program, "platform": platform}
+        identity: dict[str, Any] = {
+            "name": module.name,
+            "fingerprint": make_key("module", entry.key, module.name),
+            "program": program,
+            "platform": platform,
+        }
         if uses_cache and not settings.autotune and (executable := entry.load(store)):
             counters.add(module_hits=1)
             report.is_module_hit = True
@@ -55,7 +60,7 @@ def compile_program(
             return dataclasses.replace(executable, **identity)
         module = optimise(module, target, settings, report)
         executable = generate(module, target, settings, report)
-        executable = dataclasses.replace(executable, **identity, fingerprint=entry.key)
+        executable = dataclasses.replace(executable, **identity)
         if uses_cache:
             entry.save(store, executable, module)
         return executable
@@ -179,10 +184,11 @@ def _load_toolchain_meanwhile(target: Target) -> None:
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
     """A compile makes many objects and few cycles, so collecting as it goes only wastes time."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # By the user, or by a compile on another thread.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

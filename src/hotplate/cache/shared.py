@@ -17,10 +17,11 @@ from typing import Any
 
 from hotplate.cache import counters
 from hotplate.cache.folder import FORMAT
-from hotplate.cache.keys import seal, unseal
+from hotplate.cache.keys import kind_of, seal, unseal
 
 REST_SECONDS = 60
 MAX_QUEUED_BATCHES = 1024
+MAX_REMEMBERED = 4096
 UPLOAD_TIMEOUTS = 3
 """At exit, uploads are given up once this many time-outs pass with no batch finished."""
 
@@ -38,13 +39,15 @@ class SharedTier:
         self._timeout = timeout
         self._resting_until = 0.0
         self._has_warned = False
+        self._untuned: set[str] = set()  # Every compile asks for these, and few are ever there.
         self._uploads: queue.Queue[Mapping[str, bytes]] = queue.Queue(MAX_QUEUED_BATCHES)
         self._batch_finished = threading.Condition()
         threading.Thread(target=self._upload_forever, name="hotplate-upload", daemon=True).start()
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The entries that the tier has, in one batch. Empty if it is slow or down."""
-        if self._is_resting():
+        keys = [key for key in keys if key not in self._untuned]
+        if not keys or self._is_resting():
             return {}
         found = {}
         for key, entry in zip(keys, self._within_timeout(lambda: self._download(keys))):
@@ -53,6 +56,8 @@ class SharedTier:
                     counters.add(bad_entries=1)
                 else:
                     found[key] = payload
+        if len(self._untuned) < MAX_REMEMBERED:
+            self._untuned.update({key for key in keys if kind_of(key) == "tuning"} - found.keys())
         counters.add(shared_hits=len(found))
         return found
 

@@ -82,7 +82,7 @@ class Timeline:
 
 
 class Scope:
-    """One computation at one call site. `writable` holds the positions of arguments that it owns."""
+    """One computation at one call site. It owns the arguments at the `writable` positions."""
 
     def __init__(
         self, timeline: Timeline, flow: Flow, arguments: Many[Storage], writable: Collection[int]
