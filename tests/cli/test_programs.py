@@ -96,6 +96,22 @@ def test_every_form_of_a_jax_program(command, tmp_path, form):
     np.testing.assert_allclose(np.load("out/result_0.npy"), f(jnp.eye(5)), rtol=1e-3)
 
 
+@pytest.mark.parametrize("is_optimised", [False, True])
+def test_library_calls_and_newer_operations(command, tmp_path, is_optimised):
+    def f(x):
+        return jnp.linalg.solve(x + 3 * jnp.eye(40), jnp.sinh(x)) + jax.lax.top_k(x, 1)[0]
+
+    x = np.random.default_rng(0).uniform(0, 0.1, (40, 40)).astype("f4")
+    with jax.default_device(jax.devices("cpu")[0]):
+        lowered, expected = jax.jit(f).lower(x), f(x)
+    text = lowered.compile().as_text() if is_optimised else lowered.as_text("hlo")
+    (tmp_path / "f").write_text(text)
+    np.save("x.npy", x)
+    status, output = command("run f -i x.npy -o out")
+    assert status == 0, output
+    np.testing.assert_allclose(np.load("out/result_0.npy"), expected, rtol=1e-4)
+
+
 def test_constants_that_a_dump_left_out_are_made_up(command, tmp_path):
     (tmp_path / "p.hlo").write_text(hlo.complete("c = f32[20]{0} constant({...})"))
     status, output = command("run p.hlo --check")
@@ -107,6 +123,7 @@ def test_constants_that_a_dump_left_out_are_made_up(command, tmp_path):
     [
         (b"", "bad:1:1: expected a computation, found the end"),
         (PROGRAM.replace("tanh(x)", "tanh(z)").encode(), "bad:4:22: z is not defined"),
+        (PROGRAM.replace("tanh(x)", "tanhh(x)").encode(), "bad:4:17: hotplate does not know"),
         (b"HloModule m\n\xff", "bad:2:1: this is not UTF-8"),
         (b"module {\n  func.func @main() {\n    oops\n  }\n}", "bad:3:5: "),
         (b"module { }", "bad: "),

@@ -172,6 +172,7 @@ class Scope:
         need(x.array.size <= MAX_ELEMENTS and len(x.shape) <= 8)
         if is_inexact(x.dtype):
             if range_.error or not holds_exactly(x.dtype, range_):
+                need(not self.has_nans)  # A rounded value may be 0, or not, times infinity.
                 limits = ml_dtypes.finfo(x.dtype.numpy)
                 rounding = range_.bound * float(limits.eps) + float(limits.tiny)
                 range_ = range_._replace(error=range_.error + roundings * rounding)

@@ -28,7 +28,6 @@ def profile(
     top: Annotated[int, typer.Option(min=1, help="How many kernels to print.")] = 15,
 ) -> None:
     """Run a script on hotplate, and show its costliest kernels and their source lines."""
-    from hotplate.cli import programs
     from hotplate.profiling import page, perfetto, recording
 
     outputs = [path for path in (trace, html) if path]
@@ -45,6 +44,8 @@ def profile(
         _print_summary(recorded, top)
         perfetto.write_trace(recorded, files[0])
         if html:
+            from hotplate.cli import programs  # Only now, since it silences XLA's log.
+
             files[1].write(page.render(recorded, script.name, programs.device()))
     print(f"Wrote {' and '.join(map(str, outputs))}.")
     raise typer.Exit(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 from collections.abc import Sequence
@@ -12,12 +13,12 @@ import numpy as np
 
 from hotplate import settings
 from hotplate.cli.errors import CommandError
-from hotplate.cli.xla import XlaError, XlaProgram
+from hotplate.cli.xla import XlaError, XlaProgram, as_stablehlo
 from hotplate.ir.errors import CompileError
 from hotplate.ir.evaluator.elementwise import Array
 from hotplate.ir.graph import Module
 from hotplate.ir.literals import write_elements
-from hotplate.ir.parser import MAX_CHARACTERS, ParseError, parse
+from hotplate.ir.parser import MAX_CHARACTERS, Foreign, ParseError, parse
 from hotplate.ir.plain import plain_module
 from hotplate.ir.printer import to_text
 from hotplate.ir.rewriting import computations
@@ -80,8 +81,7 @@ def load(path: Path) -> ProgramFile:
         if scanner.match(_MLIR_START):
             _check_nesting(scanner)
             return _load_stablehlo(text)
-        text = _fill_elided_constants(scanner.text)
-        return ProgramFile(parse(text), text, is_hlo=True)
+        return _load_hlo(_fill_elided_constants(scanner.text))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         column = error.start - data.rfind(b"\n", 0, error.start)
@@ -92,6 +92,18 @@ def load(path: Path) -> ProgramFile:
         if found := _MLIR_POSITION.search(str(error)):
             raise CommandError(f"{path}:{found[1]}:{found[2]}: {found[3]}") from None
         raise CommandError(f"{path}: {error}") from None
+
+
+def _load_hlo(text: str) -> ProgramFile:
+    """What our parser lacks, such as `rng` or LAPACK's calls, the frontend has for StableHLO."""
+    try:
+        return ProgramFile(parse(text), text, is_hlo=True)
+    except Foreign:
+        with contextlib.suppress(CompileError, ParseError, XlaError):
+            if re.search(r"\s(fusion|bitcast)\(", text):
+                text = to_text(plain_module(parse(text, keep_foreign=True)), locations=True)
+            return _load_stablehlo(as_stablehlo(text))
+        raise
 
 
 def _load_stablehlo(code: str | bytes) -> ProgramFile:

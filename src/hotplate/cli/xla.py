@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
+import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,26 +14,50 @@ import numpy as np
 from hotplate.cli.errors import CommandError
 from hotplate.ir.evaluator.elementwise import Array
 
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA's errors reach us as exceptions.
+
+_OUTSIDE_STABLEHLO = re.compile(
+    r"\bmhlo\.((?:acosh?|asinh?|atanh|cosh|erf|sinh) %\w+) : (tensor<\S+>)"
+)
+
 
 class XlaError(CommandError):
     """XLA cannot compile or run a program."""
+
+
+def _translate(hlo: str | bytes) -> bytes:
+    from jaxlib import _jax, xla_client
+
+    proto = xla_client.hlo.hlo_module_from_text(hlo).as_serialized_hlo_module_proto()
+    stablehlo: bytes = _jax.mlir.hlo_to_stablehlo(proto)
+    return stablehlo
+
+
+def as_stablehlo(hlo: str) -> str:
+    """Translates text that we could not check, in another process, since bad text can abort it."""
+    command = [sys.executable, "-P", "-m", __name__]
+    finished = subprocess.run(command, input=hlo.encode(), capture_output=True)
+    if finished.returncode:
+        raise XlaError("jaxlib cannot translate this HLO")
+    return _OUTSIDE_STABLEHLO.sub(r"chlo.\1 : \2 -> \2", finished.stdout.decode())
 
 
 class XlaProgram:
     """HLO text or StableHLO, compiled by XLA for one CPU device."""
 
     def __init__(self, code: str | bytes, *, is_hlo: bool) -> None:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Its errors reach us as exceptions.
         import jax
-        from jaxlib import _jax, xla_client
 
         if "cpu" not in (jax.config.jax_platforms or ""):  # type: ignore[attr-defined]
             jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
         self._device = jax.devices("cpu")[0]
         try:
             if is_hlo:
-                proto = xla_client.hlo.hlo_module_from_text(code).as_serialized_hlo_module_proto()
-                code = _jax.mlir.hlo_to_stablehlo(proto)
+                code = _translate(code)
+            if b"lapack_" in (code if isinstance(code, bytes) else code.encode()):
+                from jaxlib.cpu import _lapack
+
+                _lapack.initialize()  # JAX does this when it lowers such a call.
             self._executable = self._device.client.compile_and_load(code, [self._device])
         except (RuntimeError, ValueError) as error:
             raise XlaError(f"XLA cannot compile this program: {error}") from None
@@ -53,3 +80,10 @@ class XlaProgram:
 
         with jax.enable_x64(True):
             return [np.asarray(result) for result in self.call(self.put(arrays))]
+
+
+if __name__ == "__main__":
+    from hotplate.frontend import parse
+
+    module = parse(_translate(sys.stdin.buffer.read().decode()))
+    sys.stdout.buffer.write(module.operation.get_asm(enable_debug_info=True).encode())

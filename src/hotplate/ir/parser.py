@@ -17,20 +17,27 @@ from hotplate.ir.graph import Computation, Module, Op, SourceLine
 from hotplate.ir.literals import read_elements, unquote
 from hotplate.ir.opcodes import ATTRIBUTES
 from hotplate.ir.scanner import MAX_NESTING, STRING, NestedType, ParseError, Scanner
-from hotplate.ir.syntax import Fields, read_attributes
+from hotplate.ir.syntax import VERBATIM, Fields, read_attributes
 from hotplate.ir.types import PRED, S32, U32, ArrayType, TupleType, Type
 from hotplate.ir.verifier import verify_op
 
-__all__ = ["MAX_CHARACTERS", "ParseError", "parse"]
+__all__ = ["MAX_CHARACTERS", "Foreign", "ParseError", "parse"]
 
 MAX_CHARACTERS = 256 * 2**20
 
 _ALWAYS_A_TUPLE = ("call", "conditional", "custom-call", "fusion", "opt-barrier", "while")
+_LIBRARY_CONVENTIONS = frozenset(
+    {"api_version", "called_computations", "operand_layout_constraints"}
+)
 _TABLE = re.compile(r"(FileNames|FunctionNames|FileLocations|StackFrames)\b(?!\s*[({])")
 _NUMBER = re.compile(r"\d{1,9}\b", re.ASCII)
 _ALIAS = re.compile(r"(?:\{([\d,\s]*)\}\s*:\s*)?\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}")
 _PAIR = re.compile(rf"(\w++)=({STRING}|\d{{1,9}})|{STRING}|\w+")
 _KEYWORDS = {word: re.compile(rf"{word}\s") for word in ("ENTRY", "HloModule", "ROOT")}
+
+
+class Foreign(ParseError):
+    """Text that XLA may well accept, but that has no direct form in our IR."""
 
 
 class _Element(NamedTuple):
@@ -43,12 +50,15 @@ class _Element(NamedTuple):
 Value: TypeAlias = "Op | _Element | list[Value]"
 
 
-def parse(text: str) -> Module:
-    """The module that HLO text describes. The `HloModule` line and `ENTRY` are optional."""
+def parse(text: str, *, keep_foreign: bool = False) -> Module:
+    """The module that HLO text describes. The `HloModule` line and `ENTRY` are optional.
+
+    With `keep_foreign`, what would raise `Foreign` is kept as written, fit only to be printed.
+    """
     if len(text) > MAX_CHARACTERS:
         raise ParseError(f"HLO text is limited to {MAX_CHARACTERS >> 20} MiB", 1, 1)
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return _ModuleParser(Scanner.without_comments(text)).parse()
+    return _ModuleParser(Scanner.without_comments(text), keep_foreign).parse()
 
 
 def _flatten(nested: Any) -> list[Any]:
@@ -88,8 +98,9 @@ class _Definition(NamedTuple):
 
 
 class _ModuleParser:
-    def __init__(self, scanner: Scanner) -> None:
+    def __init__(self, scanner: Scanner, keeps_foreign: bool) -> None:
         self.scanner = scanner
+        self.keeps_foreign = keeps_foreign
         self.definitions: dict[str, _Definition] = {}
         self.tables: dict[tuple[str, str], str] = {}
 
@@ -215,8 +226,6 @@ class _ComputationParser:
         type_ = scanner.type()
         start = scanner.position
         opcode = scanner.name("an opcode")
-        if opcode not in ATTRIBUTES and opcode not in ("tuple", "add-dependency"):
-            raise scanner.error(f"hotplate does not know the operation {opcode}", start)
         text, operands = "", []
         if opcode in ("constant", "parameter") and scanner.at("("):
             text = scanner.raw()[1:-1]
@@ -224,10 +233,27 @@ class _ComputationParser:
             scanner.expect("(")
             operands = scanner.until(")", self._operand)
         fields = self.module.fields()
+        if opcode == "custom-call" and fields.get("custom_call_target") == '"TopK"':
+            extents = [extent for leaf in _flatten(type_) for extent in leaf.shape]
+            opcode, fields = "topk", {"k": str(extents[-1] if extents else 0)}
+        is_known = opcode in ATTRIBUTES or opcode in ("tuple", "add-dependency")
+        is_foreign = not is_known or not _LIBRARY_CONVENTIONS.isdisjoint(fields)
+        if is_foreign and not self.module.keeps_foreign:
+            what = "XLA's conventions for libraries" if is_known else f"the operation {opcode}"
+            raise scanner.error(f"hotplate does not know {what}", start, Foreign)
         metadata = fields.get("metadata")
         self.builder.location = self.module.source_line(metadata) if metadata else None
         try:
-            value = self._define(opcode, type_, text, operands, fields)
+            if is_foreign:
+                fields.pop("metadata", None)
+                if aliases := fields.get(
+                    "output_to_operand_aliasing"
+                ):  # The result is a tuple now.
+                    fields["output_to_operand_aliasing"] = aliases.replace("{}:", "{0}:")
+                attrs = {VERBATIM: tuple(fields.items())}
+                value = self._emit(opcode, self._arrays(operands), type_, attrs)
+            else:
+                value = self._define(opcode, type_, text, operands, fields)
             if not (isinstance(value, Op) and value.type is type_):
                 found = _outline(value)
                 if found != _outline(type_):
@@ -332,7 +358,8 @@ class _ComputationParser:
         if opcode not in _ALWAYS_A_TUPLE and not isinstance(type_, list):
             flat = type_
         op = self.builder.emit(opcode, operands, flat, **attrs)
-        verify_op(op)
+        if VERBATIM not in attrs:
+            verify_op(op)
         if not isinstance(flat, TupleType):
             return op
         if not isinstance(type_, list):

@@ -42,6 +42,8 @@ def _plain_op(b: Builder, op: Op, operands: list[Op]) -> Op:
         return x if x.array.space == space else b.copy(x, x.array._replace(space=space))
     if op.opcode == "bitcast":
         return _bitcast(b, operands[0], op.operands[0].array, op.array)
+    if op.opcode == "custom-call":  # A library's layouts are not ours to choose.
+        return b.insert(op.with_operands(operands))
     if op.opcode == "fusion":
         return b.emit("call", operands, _plain_type(op.type), to_apply=op.attrs["calls"])
     return b.emit(op.opcode, operands, _plain_type(op.type), **op.attrs)

@@ -54,10 +54,12 @@ class Scanner:
 
         return cls(_STRING_OR_COMMENT.sub(blank, text))
 
-    def error(self, reason: str, position: int | None = None) -> ParseError:
+    def error(
+        self, reason: str, position: int | None = None, kind: Callable[..., ParseError] = ParseError
+    ) -> ParseError:
         position = self.position if position is None else position
         line_start = self.text.rfind("\n", 0, position) + 1
-        return ParseError(reason, self.text.count("\n", 0, position) + 1, position - line_start + 1)
+        return kind(reason, self.text.count("\n", 0, position) + 1, position - line_start + 1)
 
     def expected(self, what: str) -> ParseError:
         found = self.text[self.position : self.position + 20].split()

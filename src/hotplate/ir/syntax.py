@@ -27,6 +27,9 @@ from hotplate.ir.types import ArrayType, Shape, from_numpy
 
 Fields: TypeAlias = dict[str, str]
 
+VERBATIM = "verbatim"
+"""The only attribute of an operation that was kept as written: its fields, as pairs."""
+
 _CALLEES = frozenset({"body", "calls", "condition", "scatter", "select", "to_apply"})
 _WORDS = {"true": True, "false": False, "none": None}
 _ATOM = re.compile(rf"b?{STRING}|[\w.+\-]+", re.DOTALL | re.ASCII)
@@ -39,9 +42,9 @@ _DEFAULTS = {
 }  # fmt: skip
 # These are hints, or bookkeeping of XLA's own: none changes what an operation computes.
 _IGNORED = frozenset({
-    "api_version", "backend_config", "channel_id", "constrain_layout",
+    "backend_config", "channel_id", "constrain_layout",
     "control-predecessors", "dynamic_slice_sizes", "frontend_attributes", "indices_are_sorted",
-    "is_composite", "is_stable", "metadata", "operand_layout_constraints",
+    "is_composite", "is_stable", "metadata",
     "origin", "output_to_operand_aliasing", "parameter_replication", "result_accuracy",
     "sharding", "statistics", "use_global_device_ids",
 })  # fmt: skip
@@ -233,6 +236,8 @@ def _read_groups(fields: Fields) -> Any:
 
 def _read_comparison_type(fields: Fields) -> str | None:
     type_ = fields.pop("type", None)
+    if (order := fields.pop("order", "PARTIAL")) != "PARTIAL":  # The spelling of newer releases.
+        return f"{order}ORDER"
     return None if type_ in ("FLOAT", "SIGNED", "UNSIGNED") else type_
 
 
@@ -296,6 +301,8 @@ def _spelling(opcode: str, name: str) -> _Spelling | None:
 
 def write_attributes(op: Op, name_of: Callable[[str, Computation], str]) -> Fields:
     """An operation's attributes, in the order of `ATTRIBUTES`."""
+    if VERBATIM in op.attrs:
+        return dict(op.attrs[VERBATIM])
     fields: Fields = {}
     if op.opcode == "dynamic-slice":
         fields["dynamic_slice_sizes"] = write_value(op.shape)

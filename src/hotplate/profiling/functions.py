@@ -41,7 +41,7 @@ def benchmark(
 
     def on_arrays(*traced: jax.Array) -> Any:
         given = dict(zip(arrays, traced))
-        return function(*structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves)))
+        return function(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | given).values()))
 
     lowered = jax.jit(on_arrays, keep_unused=True).lower(*arrays.values())
     executable = compiler.compile_program(
@@ -58,6 +58,6 @@ def benchmark(
 
 
 def _values(array: Any) -> np.ndarray[Any, Any]:
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     return np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype))

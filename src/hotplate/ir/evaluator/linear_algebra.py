@@ -14,11 +14,8 @@ from hotplate.ir.graph import Op
 
 def _factor(op: Op, x: Array) -> Array:
     """An operand in the type in which products are summed."""
-    return widen(convert(x, op.dtype) if op.dtype.is_integer else x).astype(_sum_type(op))
-
-
-def _sum_type(op: Op) -> np.dtype[np.generic]:
-    return widen(np.zeros((), op.dtype.numpy)).dtype
+    sum_type = widen(np.zeros((), op.dtype.numpy)).dtype
+    return widen(convert(x, op.dtype) if op.dtype.is_integer else x).astype(sum_type)
 
 
 def _as_matrices(x: Array, batch: Sequence[int], contracting: Sequence[int]) -> Array:

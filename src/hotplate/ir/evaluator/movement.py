@@ -41,7 +41,7 @@ def taps(
             slice(tap * w.window_dilation, tap * w.window_dilation + count * w.stride, w.stride)
             for tap, w, count in zip(offset, window, counts)
         )
-        yield offset, padded[(*ranges, ...)]
+        yield offset, np.asarray(padded[tuple(ranges)])
 
 
 def window_coordinates(
@@ -107,7 +107,7 @@ def _bitcast_convert(op: Op, x: Array) -> Array:
     old, new = op.operands[0].dtype.bits, op.dtype.bits
     if min(old, new) >= 8:
         return x.ravel().view(op.dtype.numpy).reshape(op.shape)
-    bits = bits_of(x).astype(np.uint64)
+    bits: Array = bits_of(x).astype(np.uint64)
     shifts = np.arange(0, max(old, new), min(old, new), dtype=np.uint64)
     if new < old:
         bits = bits[..., None] >> shifts & ((1 << new) - 1)
