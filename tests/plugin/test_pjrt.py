@@ -1,5 +1,6 @@
 """Devices, buffers and executables, as JAX sees them."""
 
+import ctypes
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Format, Layout
 
 from hotplate.plugin.programs import find_program, split_saved
 from hotplate.runtime import RuntimeFailure
@@ -66,6 +68,20 @@ def test_arrays_move_between_devices_and_memories():
     np.testing.assert_array_equal(y, X + 1)
 
 
+@pytest.mark.parametrize("kind", ["device", "pinned_host"])
+@pytest.mark.parametrize("values", [X, X * 1j, X[:, :0], X[:1, :1]], ids=["real", "complex", "empty", "row"])
+def test_arguments_and_results_take_the_users_layouts(values, kind):
+    given, wanted = (Format(Layout(order), in_memory(kind)) for order in [(2, 0, 1), (1, 2, 0)])
+    x = jax.device_put(jax.device_put(values, in_memory(kind)), given)
+    assert x.format.layout.major_to_minor == (2, 0, 1)
+    np.testing.assert_array_equal(x, values)
+    y = jax.jit(lambda x: x[::-1] + x, out_shardings=wanted)(x)
+    assert y.format.layout.major_to_minor == (1, 2, 0)
+    np.testing.assert_array_equal(y, values[::-1] + values)
+    stored = ctypes.string_at(y.unsafe_buffer_pointer(), y.nbytes)
+    assert stored == np.asarray(y).transpose(1, 2, 0).tobytes()
+
+
 def test_a_donated_array_gives_its_memory():
     add = jax.jit(lambda a, b: a + b, donate_argnums=0)
     a, b = jnp.array(X), jnp.array(X)
@@ -80,7 +96,9 @@ def test_a_donated_array_gives_its_memory():
 def test_donated_memory_that_is_still_read_is_not_written():
     f = jax.jit(lambda a, b: a + b[::-1], donate_argnums=0)
     twice = jnp.array(X)
-    np.testing.assert_array_equal(f(twice, twice), X + X[::-1])
+    with pytest.raises(RuntimeError, match="arguments 0 and 1 are one array"):
+        f(twice, twice)
+    np.testing.assert_array_equal(twice, X)
     viewed = jnp.array(X)
     view = np.asarray(viewed)
     np.testing.assert_array_equal(f(viewed, X), X + X[::-1])

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
+from hotplate.ir.attributes import Literal
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Module, Op
 from hotplate.ir.rewriting import inline
@@ -40,4 +43,7 @@ def _row_major(b: Builder, x: Op) -> Op:
 
 
 def _stored(b: Builder, x: Op, layout: Shape) -> Op:
-    return b.bitcast(b.transpose(x, layout[::-1]), x.array.with_layout(layout))
+    type_ = x.array.with_layout(layout)
+    if not type_.size:  # Whatever else is empty is folded to a row-major constant.
+        return b.emit("constant", (), type_, value=Literal(np.empty(x.shape, x.dtype.numpy)))
+    return b.bitcast(b.transpose(x, layout[::-1]), type_)

@@ -27,7 +27,7 @@ def _own(builder: Builder, op: Op) -> Replacement:
     for position, fill in enumerate(operands[:count]):
         if fill.opcode != "broadcast" or fill.array.size < SMALLEST:
             continue
-        if op.opcode == "while" and fill.array.space == DEVICE_MEMORY and _overwrites(op, position):
+        if op.opcode == "while" and fill.array.space == DEVICE_MEMORY and overwrites(op, position):
             # A fusion of this kind only reserves memory. Its body is for the evaluator.
             inner = Builder()
             calls = inner.build("allocate", [inner.full_like(fill, 0)])
@@ -37,7 +37,7 @@ def _own(builder: Builder, op: Op) -> Replacement:
     return builder.insert(op.with_operands(operands))
 
 
-def _overwrites(loop: Op, position: int) -> bool:
+def overwrites(loop: Op, position: int) -> bool:
     """Whether a loop writes every slice of some state, and never reads it."""
     condition: Computation = loop.attrs["condition"]
     body: Computation = loop.attrs["body"]

@@ -47,7 +47,7 @@ class Parameter(NamedTuple):
     """An argument. Its memory kind is `type.space`, and `sharding` is a serialised OpSharding.
 
     A donated argument's allocation becomes a result. If the runtime may not take the caller's
-    memory (it is viewed, or passed twice), it must run on a copy.
+    memory (something else still reads it), it must run on a copy.
     """
 
     type: ArrayType

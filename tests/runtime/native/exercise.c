@@ -40,8 +40,13 @@ static unsigned next_seed(void) {
 }
 
 static Device *open_host(int id, const char *allocator) {
-    DeviceOptions options = {id, id, THREADS, allocator, .memory_fraction = 1,
-                             .memory_limit = 64 << 20, .stream_delays = true};
+    DeviceOptions options = {id,
+                             id,
+                             THREADS,
+                             allocator,
+                             .memory_fraction = 1,
+                             .memory_limit = 64 << 20,
+                             .stream_delays = true};
     Device *device;
     SUCCEEDS(device_open("host", &options, &device));
     return device;
@@ -118,10 +123,18 @@ static void expect_and_destroy(Array *array, int64_t value) {
     array_destroy(array);
 }
 
-#define ARGS(...) .args = (uint32_t[]){__VA_ARGS__}, .arg_count = COUNT_OF(((uint32_t[]){__VA_ARGS__}))
-#define PAYLOAD(...) .payload = (int64_t[]){__VA_ARGS__}
-#define SEQUENCE(...) {(Thunk[]){__VA_ARGS__}, COUNT_OF(((Thunk[]){__VA_ARGS__}))}
-#define BODIES(...) .bodies = (Sequence[]){__VA_ARGS__}
+#define ARGS(...) \
+    .args = (uint32_t[]){__VA_ARGS__}, .arg_count = COUNT_OF(((uint32_t[]){__VA_ARGS__}))
+#define PAYLOAD(...)         \
+    .payload = (int64_t[]) { \
+        __VA_ARGS__          \
+    }
+#define SEQUENCE(...) \
+    { (Thunk[]){__VA_ARGS__}, COUNT_OF(((Thunk[]){__VA_ARGS__})) }
+#define BODIES(...)          \
+    .bodies = (Sequence[]) { \
+        __VA_ARGS__          \
+    }
 #define PROGRAM(...)                                                                       \
     {                                                                                      \
         .parameter_count = 1, .allocation_count = 3, .buffer_count = 3, .result_count = 1, \
@@ -175,8 +188,8 @@ static void *offload_in_a_loop(void *devices) {
 }
 
 static void *swap_between_devices(void *devices) {
-    int64_t exchange[] = {BYTES, 2,  0, 2, 4,  SEND,    1, -1, 0, 0, RECEIVE, 1, -1,
-                          0,     0, SEND, 0, -1, 0, 0, RECEIVE, 0, -1, 0, 0};
+    int64_t exchange[] = {BYTES, 2, 0,    2, 4,  SEND, 1, -1,      0, 0,  RECEIVE, 1, -1,
+                          0,     0, SEND, 0, -1, 0,    0, RECEIVE, 0, -1, 0,       0};
     Program program = PROGRAM({run_kernel, increment, ARGS(0, 1)},
                               {run_exchange, .payload = exchange, ARGS(1, 0)});
     for (int round = 0; round < 100; round++) {

@@ -15,6 +15,7 @@ from hotplate.ir.errors import UnsupportedError
 from hotplate.ir.graph import Computation, Op
 from hotplate.ir.rewriting import CONTROL, remove_dead_code
 from hotplate.ir.types import DEVICE_MEMORY, PINNED_HOST_MEMORY, Shape, TupleType, leaves
+from hotplate.passes.fresh_state import overwrites
 from hotplate.passes.offloading import transfers
 
 ANNOTATION = "annotate_device_placement"
@@ -202,7 +203,12 @@ class Placer:
             widened = [space or _space_of(home) for space, home in zip(spaces, body.results)]
         condition = Placer(op.attrs["condition"], spaces, self.affected).finish([DEVICE_MEMORY])
         attrs = {**op.attrs, "condition": condition, "body": body.finish(spaces)}
-        state = list(map(self._in, homes, spaces))
+        state = [
+            transfers.reserve(self.b, op.operands[i].array._replace(space=space))
+            if space and overwrites(op, i)
+            else self._in(home, space)
+            for i, (home, space) in enumerate(zip(homes, spaces))
+        ]
         return list(self.b.emit_many("while", state, [x.array for x in state], **attrs))
 
     def _conditional(self, op: Op, homes: list[Home]) -> Home | list[Home]:

@@ -26,6 +26,12 @@ def fill(b: Builder, scalar: Op, shape: Shape, space: int) -> Op:
     return b.element(fusion, 0)
 
 
+def reserve(b: Builder, type_: ArrayType) -> Op:
+    """An array that will be written before it is read."""
+    zeros = _kernel(b, lambda inner: inner.full(type_.shape, 0, type_.dtype), [], type_.space, "allocate")
+    return b.element(zeros, 0)
+
+
 def read_slice(b: Builder, slicing: Op, shape: Shape) -> Op:
     """Brings a `slice` or `dynamic-slice` of a host array to the device, in another shape."""
 
@@ -59,10 +65,10 @@ def fusion_of(op: Op) -> Op | None:
 
 
 def _kernel(
-    b: Builder, body: Callable[..., Op], operands: Sequence[Op], space: int, **attrs: Any
+    b: Builder, body: Callable[..., Op], operands: Sequence[Op], space: int, kind: str = "nest", **attrs: Any
 ) -> Op:
     inner = Builder(b.location)
     result = body(inner, *(inner.parameter(x.array._replace(space=DEVICE_MEMORY)) for x in operands))
     type_ = TupleType((result.array._replace(space=space),))
     calls = inner.build("transfer", [result])
-    return b.emit("fusion", operands, type_, kind="nest", calls=calls, **attrs)
+    return b.emit("fusion", operands, type_, kind=kind, calls=calls, **attrs)

@@ -100,6 +100,17 @@ static bool is_kept(const Call *call, const Part *part, size_t index) {
     return array_is_viewed(part->arguments[index]);
 }
 
+static Error *refuse_double_use(const Part *part, size_t donated) {
+    for (size_t i = 0; i < part->program->parameter_count; i++) {
+        if (i == donated || part->arguments[i] != part->arguments[donated]) continue;
+        return error_new(INVALID_ARGUMENT,
+                         "Attempt to use a buffer that is donated in the same call: arguments %zu "
+                         "and %zu are one array.",
+                         donated, i);
+    }
+    return NULL;
+}
+
 static Error *find_memory(Run *run, const Call *call, const Part *part) {
     const Program *program = run->program;
     Block **blocks = blocks_of(run);
@@ -109,6 +120,7 @@ static Error *find_memory(Run *run, const Call *call, const Part *part) {
             TRY(allocate(run, i, LASTING, &blocks[i]));
         } else if (allocation->kind == DONATED_PARAMETER) {
             bool shared = blocks[i]->holds > 2 || is_kept(call, part, i);  // two: the array and us
+            if (shared) TRY(refuse_double_use(part, i));
             bool misplaced = blocks[i]->allocator != &run->device->allocators[allocation->space];
             if (shared || misplaced) TRY(replace_by_copy(run, i));
         }
