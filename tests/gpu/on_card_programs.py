@@ -92,6 +92,20 @@ def test_offloaded_activations():
     assert sum(isinstance(thunk, AsyncStart) for thunk in thunks) == 2
 
 
+def test_a_scan_stacks_its_residuals_on_the_host():
+    def forward(x, _):
+        return x + 1, jax.device_put(x * 2, jax.memory.Space.Host)
+
+    def backward(total, row):
+        return total * 0.5 + jax.device_put(row, jax.memory.Space.Device), None
+
+    def f(x):
+        return jax.lax.scan(backward, *jax.lax.scan(forward, x, length=3), reverse=True)[0]
+
+    x = normal(40)
+    np.testing.assert_allclose(jax.jit(f)(x), 3.625 * x + 2.375, 1e-5, 1e-6)
+
+
 def test_a_result_in_pinned_memory_is_complete_when_it_is_read():
     pinned = SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
     x = normal(300)
