@@ -105,7 +105,8 @@ def workloads(names: list[str]) -> bool:
         again = len(session.outcomes) > count
         print(
             f"{name:20}{count:8}{seconds:10.1f}{before.median * 1e3:12.2f}"
-            f"{after.median * 1e3:10.2f}{gains[-1]:7.2f}{'  SLOWER' * slower}{'  TIMED AGAIN' * again}"
+            f"{after.median * 1e3:10.2f}{gains[-1]:7.2f}"
+            f"{'  SLOWER' * slower}{'  TIMED AGAIN' * again}"
         )
         passed &= not (slower or again)
     print(f"geometric mean gain {statistics.geometric_mean(gains):.2f}")

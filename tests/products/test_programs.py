@@ -39,7 +39,8 @@ def test_any_number_of_threads_gives_the_same_bits(name):
 @pytest.mark.parametrize(("type_", "dtype", "value"), [("s8", "i1", -127), ("u8", "u1", 255)])
 def test_sums_of_bytes_are_exact_beyond_the_precision_of_a_float(type_, dtype, value):
     program = f"""a = {type_}[20,5001] parameter(0) b = {type_}[5001,70] parameter(1)
-        ROOT d = {type_[0]}32[20,70] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"""
+        ROOT d = {type_[0]}32[20,70] dot(a, b),
+            lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"""
     inputs = [np.full(shape, value, dtype) for shape in ((20, 5001), (5001, 70))]
     assert (hlo.run_compiled(program, inputs)[0] == 5001 * value**2).all()
 

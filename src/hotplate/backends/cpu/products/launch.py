@@ -61,7 +61,7 @@ class _Writer:
         self.first_word = records.HEADER_WORDS + len(call.constants) // 8
         self.positions: dict[tuple[int, ...], int] = {}
         uneven = self.columns % self.width != 0 and way.form != "inner"
-        self.ragged = (uneven and not schedule.pack_rhs) or (
+        self.ragged = (uneven and (way.form == "channels" or not schedule.pack_rhs)) or (
             way.form == "inner" and self.depth % self.lanes != 0
         )
         in_place = self.ragged or not uneven

@@ -42,7 +42,7 @@ class Multiply:
     """What a tile computes in, before it joins the sums."""
     accumulator: DType
     ragged: bool
-    """Whether the right operand may end within a tile."""
+    """Whether an operand may end within a tile's vectors."""
 
     @property
     def symbol(self) -> str:

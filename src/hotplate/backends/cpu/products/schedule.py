@@ -202,7 +202,7 @@ def _blocking(
     ragged = n % tile_columns(way.form, tile[1], lanes) != 0
     direct = way.is_rhs_direct
     if direct and (m <= FEW_ROWS or way.form == "channels"):
-        pack_rhs = ragged and not target.has_masked_moves
+        pack_rhs = ragged and way.form == "outer" and not target.has_masked_moves
         if way.form == "outer" and k * rhs_step > target.l2_bytes:
             return 1024, 2048, 16, pack_lhs, pack_rhs  # Few long rows suit the prefetcher.
         return 1024, 512, 128 if m > tile[0] else 512, pack_lhs, pack_rhs
