@@ -8,6 +8,7 @@ from native import TARGETS, run_call
 from hotplate.ir.types import F32, PRED, S32, from_numpy
 from hotplate.kernel.form import KernelCall
 from hotplate.kernel.sorting import EXTENTS, Argsort, Sort, Step, TopK
+from hotplate.targets.cpu import runs_here
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 
@@ -37,8 +38,13 @@ def run_sort(x, target, kept):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32, np.float64])
 def test_sort_is_stable_to_the_bit(target, dtype):
-    for length in (3, 31, 64, 129, 1000, 17001):
+    for length in (3, 31, 64, 129, 1000, 17001, 38000):
         run_sort(awkward_rows(dtype, length), target, length)
+
+
+def test_every_short_length(target):
+    for length in range(1, 140, 1 if runs_here(target) else 23):
+        run_sort(awkward_rows(np.int32, length), target, length)
 
 
 def test_partial_sort_gives_the_first_elements(target):

@@ -8,10 +8,10 @@ compared most start out in different registers, where a stage is just a minimum 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hotplate.backends.cpu.llvm import Builder, Pointer, Value
+from hotplate.backends.cpu.llvm import Pointer, Value
 from hotplate.ir.types import S32, DType
 
 
@@ -24,22 +24,33 @@ def greatest(dtype: DType) -> float:
     return math.inf if dtype.is_float else (1 << dtype.bits - 1) - 1
 
 
-def sort_short(b: Builder, data: Pointer, count: Value, registers: int) -> None:
-    """Sort in place as many elements as fit in `registers`, which is a power of two above 1."""
+def sort_short(
+    source: Pointer,
+    data: Pointer,
+    count: Value,
+    registers: int,
+    prepare: Callable[[Value], Value] = lambda x: x,
+) -> None:
+    """Sort into `data` as many elements as fit in `registers`, a power of two above 1."""
+    b = data.builder
     lanes, padding = b.target.lanes(data.dtype), greatest(data.dtype)
     starts = range(0, registers * lanes, lanes)
     if b.target.has_masked_moves:
         size = b.splat(count.to(S32), lanes)
         masks = [b.vector(range(start, start + lanes), S32) < size for start in starts]
-        values = [b.load(data + start, lanes, mask, padding) for start, mask in zip(starts, masks)]
+        values = [
+            prepare(b.load(source + start, lanes, mask, padding))
+            for start, mask in zip(starts, masks)
+        ]
         for start, mask, value in zip(starts, masks, _sorted(values)):
             b.store(data + start, value, mask)
         return
     padded = b.alloca(data.dtype, registers * lanes)
     for start in starts:
         b.store(padded + start, b.const(padding, data.dtype, lanes))
-    b.copy(padded, data, count)
-    for start, value in zip(starts, _sorted([b.load(padded + start, lanes) for start in starts])):
+    b.copy(padded, source, count)
+    values = [prepare(b.load(padded + start, lanes)) for start in starts]
+    for start, value in zip(starts, _sorted(values)):
         b.store(padded + start, value)
     b.copy(data, padded, count)
 

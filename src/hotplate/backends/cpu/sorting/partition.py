@@ -10,13 +10,12 @@ from hotplate.backends.cpu.llvm import Builder, Pointer, Value
 from hotplate.ir.types import PRED, S32, S64, U8, U16
 from hotplate.targets.cpu import BASELINE
 
-BLOCK_REGISTERS = 4
+_PREFETCH_BLOCKS = 4
 
 
-def partition(b: Builder, data: Pointer, count: Value, pivot: Value) -> Value:
+def partition(b: Builder, data: Pointer, count: Value, pivot: Value, block: int) -> Value:
     """Move what is less than `pivot` to the front, and count it. There must be two blocks."""
     lanes = b.target.lanes(data.dtype)
-    block = BLOCK_REGISTERS * lanes
     aside = b.alloca(data.dtype, 3 * block)
     b.store(aside, b.load(data + (count - 2 * block), 2 * block))
     b.store(aside + 2 * block, b.load(data, block))
@@ -38,6 +37,9 @@ def partition(b: Builder, data: Pointer, count: Value, pivot: Value) -> Value:
         step = b.select(from_left, block, 0)
         unread.value += step
         unread_end.value += step - block
+        ahead = source + b.select(from_left, _PREFETCH_BLOCKS * block, -_PREFETCH_BLOCKS * block)
+        for start in range(0, block, b.target.line_bytes // data.dtype.itemsize):
+            b.prefetch(ahead + start)
         for x in [b.load(source + start, lanes) for start in range(0, block, lanes)]:
             distribute(x)
 

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 from hotplate.backends.cpu.llvm import Builder, KernelBuilder, Module, Pointer, Value
 from hotplate.backends.cpu.sorting.network import greatest, sort_short
-from hotplate.backends.cpu.sorting.partition import BLOCK_REGISTERS, partition
+from hotplate.backends.cpu.sorting.partition import partition
 from hotplate.backends.protocol import Source
 from hotplate.ir.types import S64, U64, DType, integer_type
 from hotplate.targets.cpu import CpuTarget
 
-_NETWORK_REGISTERS = 2 * BLOCK_REGISTERS
 _MOST_RANGES = 256
 _RANGES_A_THREAD = 4
 _LEAST_RANGE = 4096
@@ -28,10 +27,12 @@ _DATA, _NEEDED, _SPLITTING, _RANGES = range(4)
 @dataclass(frozen=True)
 class Quicksort:
     dtype: DType
+    registers: int
+    """The size of the largest network, and of two blocks of a partition."""
 
     @property
     def symbol(self) -> str:
-        return f"quicksort.{self.dtype}"
+        return f"quicksort.{self.dtype}.{self.registers}"
 
     def call(self, data: Pointer, count: Value, needed: Value) -> None:
         """Sort on this thread. Past the first `needed`, the order is left open."""
@@ -58,8 +59,8 @@ class Quicksort:
 def emit(routine: Quicksort, schedule: None, target: CpuTarget, strict: bool) -> Source:
     module, dtype = Module(target), routine.dtype
     lanes = target.lanes(dtype)
-    short = _NETWORK_REGISTERS * lanes
-    _split(module.function("split", [[dtype], S64]))
+    short = routine.registers * lanes
+    _split(module.function("split", [[dtype], S64]), short // 2)
 
     b = module.function(routine.symbol, [[dtype], S64, S64], export=True)
     data, count, needed = b.parameters
@@ -73,15 +74,15 @@ def emit(routine: Quicksort, schedule: None, target: CpuTarget, strict: bool) ->
     rest, count = data + start.value, count - start.value
     with b.if_((start.value < needed) & (count > 1)), b.if_else(count > 2 * lanes) as (many, few):
         with many:
-            sort_short(b, rest, count, _NETWORK_REGISTERS)
+            sort_short(rest, rest, count, routine.registers)
         with few:
-            sort_short(b, rest, count, 2)
+            sort_short(rest, rest, count, 2)
 
     _task(module.task(f"{routine.symbol}.task"), routine, short)
     return Source(module.text())
 
 
-def _split(b: Builder) -> None:
+def _split(b: Builder, block: int) -> None:
     """Partitions, and returns the size of the front part: negated, if that is all one value."""
     data, count = b.parameters
     pivot = b.variable(_pivot(data, count))
@@ -89,7 +90,7 @@ def _split(b: Builder) -> None:
     # A second round happens if the pivot was the least, and moves its equals to the front.
     with b.do_while(lambda: front.value.eq(0)):
         sign.value = -sign.value
-        size = partition(b, data, count, pivot.value)
+        size = partition(b, data, count, pivot.value, block)
         all_greatest = size.eq(0) & pivot.value.eq(greatest(data.dtype))
         front.value = b.select(all_greatest, -count, size * sign.value)
         pivot.value = _successor(pivot.value)

@@ -7,13 +7,12 @@ get them back afterwards, in their first order, which is what makes the sort sta
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from hotplate.backends.cpu.llvm import KernelBuilder, Module, Pointer, Value
 from hotplate.backends.cpu.math.floats import bits_of
 from hotplate.backends.cpu.sorting.network import sort_short
-from hotplate.backends.cpu.sorting.partition import mask_bits
 from hotplate.backends.cpu.sorting.quicksort import Quicksort
 from hotplate.backends.cpu.sorting.rows import each_row, extents, run_rows
 from hotplate.backends.protocol import Source, Unit
@@ -22,22 +21,31 @@ from hotplate.kernel.form import KernelCall
 from hotplate.kernel.sorting import EXTENTS, Sort
 from hotplate.targets.cpu import CpuTarget
 
-Schedule: TypeAlias = Literal["network", "by rows", "within rows"]
-
 _TASK_ELEMENTS = 4096
 _LONG_ROW = 16384
 _FEW_ROWS = 8
+_MUCH_WORK = 1 << 18
+
+
+class Schedule(NamedTuple):
+    quicksort: Quicksort | None
+    """None if a row fits a network of two registers."""
+    splits_rows: bool = False
 
 
 def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
-    rows, length, _ = EXTENTS.unpack(call.constants)
-    if length <= 2 * target.lanes(call.kernel.dtype):
-        return "network"
-    return "within rows" if length >= _LONG_ROW and rows < _FEW_ROWS else "by rows"
+    (rows, length, _), dtype = EXTENTS.unpack(call.constants), call.kernel.dtype
+    lanes = target.lanes(dtype)
+    if length <= 2 * lanes:
+        return Schedule(None)
+    # The larger network sorts a sixth faster, and takes twice as long to compile.
+    is_large = target.has_masks and length > 8 * lanes and rows * length >= _MUCH_WORK
+    splits_rows = length >= _LONG_ROW and rows < _FEW_ROWS
+    return Schedule(Quicksort(dtype, 16 if is_large else 8), splits_rows)
 
 
 def routines(kernel: Sort, how: Schedule) -> Sequence[Unit]:
-    return () if how == "network" else (Unit(Quicksort(kernel.dtype)),)
+    return (Unit(how.quicksort),) if how.quicksort else ()
 
 
 def emit(kernel: Sort, how: Schedule, target: CpuTarget, strict: bool) -> Source:
@@ -46,7 +54,7 @@ def emit(kernel: Sort, how: Schedule, target: CpuTarget, strict: bool) -> Source
 
     def run(memory: Pointer) -> None:
         """Sort each row at its place in `memory`."""
-        if how == "within rows":
+        if how.splits_rows:
             with b.loop(0, extents(b)[0]) as row:
                 _sort_row(b, kernel, how, memory, row)
         else:
@@ -69,21 +77,23 @@ def _sort_row(b: KernelBuilder, kernel: Sort, how: Schedule, memory: Pointer, ro
     source, data = b.argument(0, dtype) + row * length, memory + row * length
     has_ties = b.variable(b.const(0, PRED, b.target.lanes(dtype)))
 
-    def copy(i: Value, x: Value) -> None:
-        if dtype.is_float:
-            ties = x.ne(x) | (x.eq(0.0) & bits_of(x).ne(0))
-            has_ties.value |= b.splat(ties, has_ties.value.lanes)
-            x = b.minimum(x, math.inf)
-        b.store(data + i, x)
+    def prepare(x: Value) -> Value:
+        if not dtype.is_float:
+            return x
+        has_ties.value |= x.ne(x) | (x.eq(0.0) & bits_of(x).ne(0))
+        return b.minimum(x, math.inf)
 
-    with b.if_(b.address(source).ne(b.address(data))):
-        _sweep(source, length, copy)
-    if how == "network":
-        sort_short(b, data, length, 2)
-    elif how == "by rows":
-        Quicksort(dtype).call(data, length, kept)
+    if how.quicksort is None:
+        sort_short(source, data, length, 2, prepare)
     else:
-        Quicksort(dtype).call_threaded(b, data, length, kept)
+        lanes = has_ties.value.lanes
+        with b.if_(b.address(source).ne(b.address(data))), b.loop(0, length, lanes) as i:
+            start = b.minimum(i, length - lanes)  # The last vector overlaps the one before.
+            b.store(data + start, prepare(b.load(source + start, lanes)))
+        if how.splits_rows:
+            how.quicksort.call_threaded(b, data, length, kept)
+        else:
+            how.quicksort.call(data, length, kept)
     if dtype.is_float:
         with b.if_(b.any(has_ties.value), unlikely=True):
             _restore_ties(source, data, length)
@@ -91,28 +101,13 @@ def _sort_row(b: KernelBuilder, kernel: Sort, how: Schedule, memory: Pointer, ro
         b.copy(b.argument(1, dtype) + row * kept, data, kept)
 
 
-def _sweep(source: Pointer, length: Value, visit: Callable[[Value, Value], None]) -> None:
-    """Visit whole vectors, and then single elements."""
-    b, lanes = source.builder, source.builder.target.lanes(source.dtype)
-    whole = length & -lanes
-    with b.loop(0, whole, lanes) as i:
-        visit(i, b.load(source + i, lanes))
-    with b.loop(whole, length) as i:
-        visit(i, b.load(source + i))
-
-
 def _restore_ties(source: Pointer, data: Pointer, length: Value) -> None:
     b = source.builder
     zero_at, nan_at = b.variable(b.const(0)), b.variable(length)
-
-    def count(mask: Value) -> Value:
-        return mask.to(S64) if mask.lanes == 1 else b.intrinsic("ctpop", mask_bits(mask))
-
-    def locate(i: Value, x: Value) -> None:
-        zero_at.value += count(x < 0.0)
-        nan_at.value -= count(x.ne(x))
-
-    _sweep(source, length, locate)
+    with b.loop(0, length) as i:
+        x = b.load(source + i)
+        zero_at.value += (x < 0.0).to(S64)
+        nan_at.value -= x.ne(x).to(S64)
     with b.loop(0, length) as i:
         x = b.load(source + i)
         with b.if_(~(abs(x) > 0.0)):
