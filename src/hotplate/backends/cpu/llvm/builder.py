@@ -327,9 +327,6 @@ class Builder(ControlFlow):
     def any(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.intrinsic("vector.reduce.or", mask, lanes=1)
 
-    def all(self, mask: Value) -> Value:
-        return mask if mask.lanes == 1 else self.intrinsic("vector.reduce.and", mask, lanes=1)
-
     # Memory. Nothing is assumed to be aligned beyond its element.
 
     def offset(self, pointer: Pointer, count: Operand) -> Pointer:
