@@ -166,9 +166,9 @@ _COLLECTIVES = (
 IMPORTERS: dict[str, Importer] = {
     "sdy.constant": operations.IMPORTERS["stablehlo.constant"],
     "sdy.manual_computation": _manual_computation,
-    "sdy.propagation_barrier": lambda scope, op, x: x,
+    "sdy.propagation_barrier": lambda scope, op, *operands: operands,
     "sdy.reshard": _constraint,
     "sdy.sharding_constraint": _constraint,
-    "sdy.sharding_group": lambda scope, op, x: [],
+    "sdy.sharding_group": lambda *_: (),
 }
 IMPORTERS.update({f"sdy.{name}": _collective for name in _COLLECTIVES})
