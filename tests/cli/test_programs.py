@@ -172,6 +172,8 @@ def test_a_bad_request_names_its_cause(command, line, message):
     ],
 )
 def test_each_stage_is_printed(command, options, expected):
+    if expected == "triton":
+        pytest.importorskip("triton")
     status, output = command(f"compile p.hlo {options}")
     assert status == 0 and expected in output
 

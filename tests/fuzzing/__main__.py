@@ -9,7 +9,6 @@ import sys
 from collections import Counter
 
 os.environ.setdefault("HOTPLATE_CACHE_SIZE", "0")
-os.environ.setdefault("HOTPLATE_POISON", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["JAX_PLATFORMS"] = "cpu"
 

@@ -5,6 +5,7 @@ float may be off by the `error` of its `Range`, which allows 5 units in the last
 function and one for each other rounding on its way.
 """
 
+import functools
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +16,14 @@ import numpy as np
 
 from fuzzing.programs import random_input
 from fuzzing.steps import random_program
+from hotplate import compiler, runtime
 from hotplate.ir.attributes import WindowDimension
 from hotplate.ir.evaluator import evaluate
 from hotplate.ir.evaluator.elementwise import widen
 from hotplate.ir.graph import Module
 from hotplate.ir.rewriting import rewrite_module
 from hotplate.ir.values import difference
+from hotplate.settings import current
 from hotplate.targets.cpu import CPU_TARGETS
 
 
@@ -45,7 +48,17 @@ def random_case(seed):
 
 def on_hotplate(target_name=None):
     target = CPU_TARGETS[target_name] if target_name else None
-    return lambda module, inputs: hlo.run_compiled(module, inputs, target)
+
+    def run(module, inputs):
+        executable = compiler.compile_module(module, target, replace(current(), verify=True))
+        return runtime.execute(executable, inputs, poisoned_device())
+
+    return run
+
+
+@functools.cache
+def poisoned_device():
+    return runtime.Device(settings=replace(current(), poison=True))
 
 
 def on_xla(module, inputs):

@@ -70,7 +70,8 @@ def render(profile: Profile, title: str, device: Device) -> str:
 <div class="figures">{_figures(profile)}</div>{lost if profile.dropped else ""}
 <div class="pair">
 <section><h2>Roofline</h2>{roofline_chart(costs, roofline)}
-<p><small>The roof is {limits}. Kernels whose data is in cache can pass it.</small></p></section>
+<p><small>The roof is {limits}. A kernel can pass it if its data is in cache,
+or if it reads only part of a buffer, since buffers count whole.</small></p></section>
 <section><h2>Memory over time</h2>{memory_chart(profile)}
 <p><small>In use on all devices; the highest sample is {format_size(peak)}.</small></p></section>
 <section><h2>Compile time by stage</h2>{_stages(profile)}</section>
