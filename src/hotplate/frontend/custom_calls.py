@@ -146,6 +146,7 @@ TARGETS: dict[str, Importer] = {
     "AllocateBuffer": _allocate,
     "annotate_device_placement": _placement,
     "ApproxTopK": _approximate_top_k,
+    "control_dep": lambda scope, op, *ordered: [],  # Only a hint to the scheduler.
     "hotplate_fma": lambda scope, op, *terms: scope.emit("fma", terms, terms[0].type),
     "hotplate_threefry": _threefry,
     "LayoutConstraint": lambda scope, op, x: x,

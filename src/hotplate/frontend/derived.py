@@ -136,7 +136,9 @@ IMPORTERS: dict[str, Importer] = {
     "stablehlo.batch_norm_grad": _batch_norm_grad,
     "stablehlo.batch_norm_inference": _batch_norm_inference,
     "stablehlo.batch_norm_training": _batch_norm_training,
-    "stablehlo.dynamic_conv": lambda s, op, x, y, pad: emit_convolution(s, op, x, y, _known(s, pad)),
+    "stablehlo.dynamic_conv": lambda s, op, x, y, pad: emit_convolution(
+        s, op, x, y, _known(s, pad)
+    ),
     "stablehlo.dynamic_gather": lambda s, op, x, i, size: emit_gather(s, op, x, i, _known(s, size)),
     "stablehlo.dynamic_pad": _dynamic_pad,
     "stablehlo.einsum": _einsum,

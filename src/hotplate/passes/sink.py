@@ -45,14 +45,18 @@ def _sink_from_loop(b: Builder, loop: Op) -> Replacement:
     if not unread:
         return None
     staying = live_ops(body, [x for index, x in enumerate(body.results) if index not in unread])
-    invariant = {x: start for x, y, start in zip(body.parameters, body.results, loop.operands) if x is y}
+    invariant = {
+        x: start for x, y, start in zip(body.parameters, body.results, loop.operands) if x is y
+    }
 
     # Going backwards from the unread results: views and constants are made again after the loop.
     wanted, moved, carried = {body.results[index] for index in unread}, [], []
     for op in reversed(body.ops):
         if op in wanted and op not in invariant:
             is_cheap = op.opcode in ("broadcast", "constant", "iota", "reshape", "transpose")
-            if is_cheap or (op not in staying and op.opcode in MOVABLE and isinstance(op.type, ArrayType)):
+            if is_cheap or (
+                op not in staying and op.opcode in MOVABLE and isinstance(op.type, ArrayType)
+            ):
                 moved.append(op)
                 wanted.update(op.operands)
             else:

@@ -67,6 +67,7 @@ def _constraints(computation: Computation) -> dict[tuple[Op, int], Sharding]:
             wanted[key] = op.attrs["sharding"].fitting(op.shape)
     return wanted
 
+
 INSPECTORS = weakref.WeakValueDictionary[str, Callable[[bytes], None]]()
 """Each is told the serialised sharding of what the `InspectSharding` of its name reads."""
 
