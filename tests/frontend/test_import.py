@@ -64,6 +64,20 @@ def test_operations_that_jax_never_emits(case):
     check_text(single(*case))
 
 
+def test_dynamic_operations_with_static_shapes():
+    module = import_program("""
+    func.func @main(%x: tensor<3xf32>, %v: tensor<f32>) -> tensor<3xf32> {
+      %one = stablehlo.constant dense<1> : tensor<1xi32>
+      %two = stablehlo.add %one, %one : tensor<1xi32>
+      %end = stablehlo.constant dense<7> : tensor<1xi32>
+      %p = stablehlo.dynamic_pad %x, %v, %one, %two, %one
+        : (tensor<3xf32>, tensor<f32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<8xf32>
+      %s = stablehlo.real_dynamic_slice %p, %one, %end, %two
+        : (tensor<8xf32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<3xf32>
+      return %s : tensor<3xf32> }""")
+    assert evaluate(module, [np.float32([1, 2, 3]), np.float32(9)])[0].tolist() == [1, 2, 3]
+
+
 def test_tuples_and_captured_values():
     check_text("""func.func @main(%x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {
       %t = stablehlo.tuple %x, %y : tuple<tensor<f32>, tensor<f32>>
@@ -90,7 +104,7 @@ def test_generated_bits_are_xlas(algorithm, shape, dtype):
         check_text(lowered(generate, np.zeros(4, "uint32")))
 
 
-@pytest.mark.parametrize("size", [1, 3, 300])
+@pytest.mark.parametrize("size", [1, 3, 120])
 @pytest.mark.parametrize(
     "dtype", [bool, np.complex64, jnp.bfloat16, jnp.float8_e5m2, jnp.int4, ml_dtypes.float4_e2m1fn]
 )

@@ -52,8 +52,8 @@ REWRITES = {
         "",
     ),
     "strided slices": (
-        X
-        + "a = f32[4,3] slice(x), slice={[0:4], [1:6:2]} r = f32[2,2] slice(a), slice={[1:3], [0:3:2]}",
+        X + "a = f32[4,3] slice(x), slice={[0:4], [1:6:2]} "
+        "r = f32[2,2] slice(a), slice={[1:3], [0:3:2]}",
         "slice",
     ),
     "split and join": (

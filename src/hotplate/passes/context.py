@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from hotplate.settings import Settings
-    from hotplate.targets import Target
+    from hotplate.targets.base import Target
 
 
 class PassContext(NamedTuple):

@@ -32,7 +32,7 @@ def solve_perturbed(lower: Array, diagonal: Array, upper: Array, rhs: Array) -> 
     pivots, near, far, rhs = (jnp.concatenate([x, y[None]]) for x, y in zip(rows, last))
 
     largest = abs(jnp.concatenate([pivots, near, far])).max(0, keepdims=True)
-    least = jnp.finfo(rhs.dtype).eps * jnp.where(largest == 0, 1, largest)  # type: ignore[no-untyped-call]
+    least = jnp.finfo(rhs.dtype).eps * jnp.where(largest == 0, 1, largest)
     nudged = jnp.where(pivots.real < 0, -least, least).astype(rhs.dtype)
     pivots = jnp.where(abs(pivots) < least, nudged, pivots)
 
