@@ -17,6 +17,7 @@ from time import perf_counter
 
 import numpy as np
 from compare import HERE, print_row, worst_error
+
 from registry import load
 
 STEADY_SECONDS = 1.0
@@ -27,6 +28,7 @@ REDUCED_PRECISION = 2e-2
 def measure(options: argparse.Namespace, out: Path) -> None:
     """Time each workload on this process's platform, and keep the first copy's outputs."""
     import jax
+
     from measure import save
 
     # `save` checks where outputs are against this, and XLA's cuda and rocm call themselves gpu.

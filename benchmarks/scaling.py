@@ -52,7 +52,8 @@ def main() -> None:
                 environment = os.environ | {"JAX_PLATFORMS": platform, "HOTPLATE_CACHE_DIR": cache}
                 command = [sys.executable, __file__, kind, str(size)]
                 found = json.loads(subprocess.check_output(command, env=environment))
-            print(f"{kind} {size:<8} {platform:10} {found['seconds']:7.2f} s {found['MiB']:6.0f} MiB")
+            seconds, memory = found["seconds"], found["MiB"]
+            print(f"{kind:6} {size:<8} {platform:10} {seconds:7.2f} s {memory:6.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import jax
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
 import distributed
+
 import transformer
 
 ROW = "{:<15}{:>12}{:>10}{:>8}{:>14}{:>7}{:>10}"
