@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from hotplate import compiler, settings
@@ -25,10 +26,12 @@ def listings(executable: Executable, names: set[str], target: Target) -> dict[st
     backend = backend_for(target, chosen.strict)
     kernels = Kernels(compiler.optimized_module(executable, target), backend, target, chosen)
     units = [kernels.units[key] for key in kernels.entries]
+    assembly = functools.cache(lambda unit: backend.assembly(backend.emit(unit)))
     found = {}
     for fusion, use in kernels.uses.items():
         if use.name in names and use.name not in found:
-            sources = (backend.emit(units[entry]) for entry, *_ in use.launches)
+            own = [units[entry] for entry, *_ in use.launches]
+            own += [routine for unit in own for routine in backend.routines(unit)]
             hlo = to_text(fusion.attrs["calls"]).partition("\n\n")[2]
-            found[use.name] = Listing(hlo, "\n".join(map(backend.assembly, sources)))
+            found[use.name] = Listing(hlo, "\n".join(map(assembly, own)))
     return found
