@@ -19,7 +19,8 @@ def test_the_client_follows_options_and_can_be_made_again():
             print([d.id for d in jax.devices()], stats["pool_bytes"], jnp.arange(3) + 1)
         show()
         kept = jnp.ones(2)
-        for options in {"visible_devices": [1, 2], "preallocate": True}, {"allocator": "cuda_async"}:
+        good, bad = {"visible_devices": [1, 2], "preallocate": True}, {"allocator": "cuda_async"}
+        for options in good, bad:
             jax.extend.backend.clear_backends()
             jax.config.update("jax_pjrt_client_create_options", options)
             try:

@@ -69,7 +69,9 @@ def test_arrays_move_between_devices_and_memories():
 
 
 @pytest.mark.parametrize("kind", ["device", "pinned_host"])
-@pytest.mark.parametrize("values", [X, X * 1j, X[:, :0], X[:1, :1]], ids=["real", "complex", "empty", "row"])
+@pytest.mark.parametrize(
+    "values", [X, X * 1j, X[:, :0], X[:1, :1]], ids=["real", "complex", "empty", "row"]
+)
 def test_arguments_and_results_take_the_users_layouts(values, kind):
     given, wanted = (Format(Layout(order), in_memory(kind)) for order in [(2, 0, 1), (1, 2, 0)])
     x = jax.device_put(jax.device_put(values, in_memory(kind)), given)
@@ -107,6 +109,7 @@ def test_donated_memory_that_is_still_read_is_not_written():
 
 def test_memory_stats_follow_arrays():
     device = jax.devices()[7]
+    jax.device_put(X, device).delete()  # jaxlib lets go of its own garbage here.
     gc.collect()
     before = device.memory_stats()
     x = jax.device_put(np.zeros(1 << 20, np.uint8), device)

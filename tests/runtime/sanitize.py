@@ -42,7 +42,9 @@ def run(command, **environment):
 
 
 def build(output, sanitizer, sources, *flags):
-    subprocess.run([*COMPILER, *FLAGS, sanitizer, *flags, *sources, "-o", output, *LIBRARIES], check=True)
+    subprocess.run(
+        [*COMPILER, *FLAGS, sanitizer, *flags, *sources, "-o", output, *LIBRARIES], check=True
+    )
 
 
 def exercise(folder, sanitizer):

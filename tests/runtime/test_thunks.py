@@ -102,7 +102,9 @@ def test_fresh_buffers_can_be_poisoned():
 def test_every_thread_flushes_denormals_and_the_caller_keeps_them(threads):
     program = compiled("x = f32[1000000] parameter(0)\nROOT y = f32[1000000] multiply(x, x)")
     tiny = np.full(1_000_000, 1e-20, np.float32)
-    (squares,) = runtime.execute(program, [tiny], runtime.Device(settings=Settings(threads=threads)))
+    (squares,) = runtime.execute(
+        program, [tiny], runtime.Device(settings=Settings(threads=threads))
+    )
     assert not squares.view(np.uint32).any()
     assert (tiny * tiny).view(np.uint32).all()
 
@@ -122,7 +124,9 @@ def test_a_steady_call_takes_no_new_pages():
 
 def test_a_trace_outlives_its_program():
     with trace() as recorded:
-        runtime.execute(on_scalars(1, While(sequence(), -1, sequence(Copy(0, 1)), 2)), [np.int32(1)])
+        runtime.execute(
+            on_scalars(1, While(sequence(), -1, sequence(Copy(0, 1)), 2)), [np.int32(1)]
+        )
         gc.collect()
     first, second, loop = recorded.spans
     assert (first.thunk, second.thunk, loop.executable.name) == (Copy(0, 1), Copy(0, 1), "scalars")

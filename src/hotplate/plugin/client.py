@@ -21,6 +21,8 @@ from hotplate.settings import SettingsError
 if TYPE_CHECKING:
     from hotplate.runtime._core import DeviceHandle
 
+    DeviceRecord = tuple[int, int, str, DeviceHandle | None]
+
 MAX_HOST_DEVICES = 4096
 
 
@@ -45,10 +47,10 @@ class Client:
         self.devices = {device.id: device for device in devices}
         self.target = next(each for each in devices if isinstance(each, Device)).target
 
-    def describe(self) -> tuple[str, int, list[tuple[int, int, str, DeviceHandle | None]]]:
+    def describe(self) -> tuple[str, int, list[DeviceRecord]]:
         """The platform's version, this process, and each device's id, process, kind and handle."""
         kind = f"hotplate {self.target.name}"
-        devices = [
+        devices: list[DeviceRecord] = [
             (each.id, self.process, kind, each.handle)
             if isinstance(each, Device)
             else (each.id, each.process, kind, None)

@@ -56,7 +56,7 @@ class LoadedProgram:
         self._target = target
         self._options = options
         self.fingerprint = executable.fingerprint.encode()
-        _LIVE.add(self)
+        _LIVE[id(self)] = self
 
     def describe(self) -> tuple[LoadedHandle, int, int, Description]:
         """All that a call needs, so that it never enters Python."""
@@ -103,11 +103,12 @@ class LoadedProgram:
         return compiler.optimized_text(self.executable, self._target)
 
 
-_LIVE: weakref.WeakSet[LoadedProgram] = weakref.WeakSet()
+_LIVE: weakref.WeakValueDictionary[int, LoadedProgram] = weakref.WeakValueDictionary()
 
 
 def find_program(fingerprint: bytes) -> LoadedProgram | None:
-    return next((each for each in _LIVE.copy() if each.fingerprint == fingerprint), None)
+    programs = [reference() for reference in _LIVE.valuerefs()]  # Safe while others compile.
+    return next((each for each in programs if each and each.fingerprint == fingerprint), None)
 
 
 def split_saved(saved: bytes) -> tuple[bytes, bytes]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hotplate.ir.graph import Module
+from hotplate.ir.graph import Computation, Module
 from hotplate.ir.rewriting import CONTROL, computations, rewrite_module
 from hotplate.ir.types import DEVICE_MEMORY
 from hotplate.passes.context import PassContext
@@ -23,7 +23,7 @@ def offload(module: Module, context: PassContext) -> Module:
             ("result_memory_kinds", entry.results),
         )
     )
-    affected = set()
+    affected: set[Computation] = set()
     for computation in computations(entry, CONTROL):
         if concerns_host(computation, affected):
             affected.add(computation)

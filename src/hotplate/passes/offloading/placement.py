@@ -138,7 +138,9 @@ class Placer:
 
     def _as_written(self, op: Op, homes: list[Home]) -> Home:
         """What HLO text has placed already reads its operands where they are."""
-        return self._keep(op, [h if isinstance(h, Op) else self._in(h, _space_of(h)) for h in homes])
+        return self._keep(
+            op, [h if isinstance(h, Op) else self._in(h, _space_of(h)) for h in homes]
+        )
 
     def _custom_call(self, op: Op, homes: list[Home]) -> Home | list[Home]:
         if op.attrs["custom_call_target"] != ANNOTATION:

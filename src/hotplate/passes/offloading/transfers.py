@@ -28,8 +28,11 @@ def fill(b: Builder, scalar: Op, shape: Shape, space: int) -> Op:
 
 def reserve(b: Builder, type_: ArrayType) -> Op:
     """An array that will be written before it is read."""
-    zeros = _kernel(b, lambda inner: inner.full(type_.shape, 0, type_.dtype), [], type_.space, "allocate")
-    return b.element(zeros, 0)
+
+    def body(inner: Builder) -> Op:
+        return inner.full(type_.shape, 0, type_.dtype)
+
+    return b.element(_kernel(b, body, [], type_.space, "allocate"), 0)
 
 
 def read_slice(b: Builder, slicing: Op, shape: Shape) -> Op:
@@ -65,10 +68,17 @@ def fusion_of(op: Op) -> Op | None:
 
 
 def _kernel(
-    b: Builder, body: Callable[..., Op], operands: Sequence[Op], space: int, kind: str = "nest", **attrs: Any
+    b: Builder,
+    body: Callable[..., Op],
+    operands: Sequence[Op],
+    space: int,
+    kind: str = "nest",
+    **attrs: Any,
 ) -> Op:
     inner = Builder(b.location)
-    result = body(inner, *(inner.parameter(x.array._replace(space=DEVICE_MEMORY)) for x in operands))
+    result = body(
+        inner, *(inner.parameter(x.array._replace(space=DEVICE_MEMORY)) for x in operands)
+    )
     type_ = TupleType((result.array._replace(space=space),))
     calls = inner.build("transfer", [result])
     return b.emit("fusion", operands, type_, kind=kind, calls=calls, **attrs)
