@@ -133,7 +133,7 @@ class Folder:
     def _account_for(self, added: int) -> None:
         with self._locked():
             usage = self.get(_USAGE)
-            stride = max(self.limit // 8, 1)
+            stride = self.limit // 8 + 1
             if usage is not None:
                 before, after = int(usage), int(usage) + added
                 if after <= self.limit and before // stride == after // stride:
