@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import jax
 from jax._src import distributed, stages, xla_bridge
@@ -14,10 +15,11 @@ from hotplate.runtime import _core
 
 
 def register(platforms: list[str]) -> None:
+    configure: Callable[[str, object], None] = jax.config.update
     if "cpu" not in platforms:  # JAX keeps the arguments of callbacks, and more, on cpu devices.
-        jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
+        configure("jax_platforms", ",".join([*platforms, "cpu"]))
         if distributed.global_state.client is not None:  # Those devices need no sockets.
-            jax.config.update("jax_cpu_collectives_implementation", None)
+            configure("jax_cpu_collectives_implementation", None)
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, c_api=_core.pjrt_api(Client))
     lowering.register()
