@@ -13,7 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 from fuzzing.shrinking import shrink
-from fuzzing.trial import fault, on_hotplate, on_xla, random_case
+from fuzzing.trial import fault, on_hotplate, on_xla, random_case, suits_xla
 from hotplate.ir.printer import to_text
 
 SECONDS_FOR_A_PROGRAM = 120
@@ -42,7 +42,7 @@ def work(runs, seed, end, failures):
         signal.alarm(SECONDS_FOR_A_PROGRAM)
         case, ranges = random_case(seed.value)
         for name, run in runs.items():
-            if not (words := fault(case, run)):
+            if (run is on_xla and not suits_xla(case)) or not (words := fault(case, run)):
                 continue
             failures.value += 1
             kind = "Wrong" if words.startswith("Wrong") else words[:30]

@@ -61,6 +61,11 @@ def poisoned_device():
     return runtime.Device(settings=replace(current(), poison=True))
 
 
+def suits_xla(case):
+    """XLA has no operation for threefry."""
+    return "threefry" not in hlo.opcodes(case.module)
+
+
 def on_xla(module, inputs):
     def as_window(b, op):
         axis = op.attrs["dimension"]

@@ -6,7 +6,7 @@ import hlo
 import ml_dtypes
 import numpy as np
 import pytest
-from fuzzing.trial import fault, on_xla, random_case
+from fuzzing.trial import fault, on_xla, random_case, suits_xla
 from sampling import sample
 
 from hotplate.ir import types as t
@@ -137,7 +137,10 @@ def test_arguments_are_checked():
 
 @pytest.mark.parametrize("seed", sample(range(100), 16))
 def test_random_programs_agree_with_xla(seed):
-    assert not fault(random_case(seed)[0], on_xla)
+    case, _ = random_case(seed)
+    if not suits_xla(case):
+        pytest.skip("XLA lacks one of its operations")
+    assert not fault(case, on_xla)
 
 
 def test_differences_are_found():

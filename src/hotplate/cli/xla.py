@@ -47,6 +47,7 @@ class XlaProgram:
 
     def __init__(self, code: str | bytes, *, is_hlo: bool) -> None:
         import jax
+        from jax.extend.backend import get_compile_options
 
         if "cpu" not in (jax.config.jax_platforms or ""):  # type: ignore[attr-defined]
             jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
@@ -58,7 +59,9 @@ class XlaProgram:
                 from jaxlib.cpu import _lapack
 
                 _lapack.initialize()  # JAX does this when it lowers such a call.
-            self._executable = self._device.client.compile_and_load(code, [self._device])
+            # These options are JAX's. Without them, XLA's minimum and maximum lose NaNs.
+            options = get_compile_options(num_replicas=1, num_partitions=1)
+            self._executable = self._device.client.compile_and_load(code, [self._device], options)
         except (RuntimeError, ValueError) as error:
             raise XlaError(f"XLA cannot compile this program: {error}") from None
 
