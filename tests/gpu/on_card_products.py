@@ -35,9 +35,9 @@ def test_an_epilogue_runs_in_the_products_kernel(name):
     assert card.kernel_kinds(EPILOGUES[name], A, B) == ["contraction"]
 
 
-def test_fp8_with_scales_and_amax():
-    native = card.device().target.fp8_types
-    fp8 = native[0].numpy if native else jnp.float8_e4m3fn
+# Each target multiplies at most one of these as it is, and widens the other.
+@pytest.mark.parametrize("fp8", [jnp.float8_e4m3fn, jnp.float8_e4m3fnuz])
+def test_fp8_with_scales_and_amax(fp8):
     largest = float(jnp.finfo(fp8).max)
 
     def scaled(a, b, a_scale, b_scale, scale):

@@ -106,9 +106,7 @@ class _Emitter(Walker):
         line(f'largest = tl.full(({tiling.queries}, 1), float("-inf"), tl.float32)')
         line(f"total = tl.zeros(({tiling.queries}, 1), tl.float32)")
         line(f"mixed = tl.zeros({shape}, tl.float32)")
-        with self.writer.block(
-            f"for at in range(0, {self.number(self._keys.size)}, {tiling.keys})"
-        ):
+        with self.loop(f"0, {self.number(self._keys.size)}, {tiling.keys}"):
             self._score(queries)
             self._mix()
         output = matrices.converted(

@@ -188,7 +188,7 @@ class _Emitter(Walker):
     ) -> None:
         height, width, depth, _, _, splits, how = self._tiling
         bounds = f"{split} * {depth}, {self.number(self._depth.size)}, {splits * depth}"
-        with self.writer.block(f"for at in range({bounds})"):
+        with self.loop(bounds):
             left = self.tile_of(
                 LHS, (height, depth), batch, rows, self.tile(self._depth, "at", depth, 1)
             )

@@ -6,9 +6,10 @@ strides become the kernel's numbers, so that one kernel serves problems of many 
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from hotplate.backends.gpu.values import Values, loaded, stored
@@ -103,6 +104,12 @@ class Walker:
 
     def block(self) -> str:
         return self.writer.let(f"tl.program_id(0).to({type_name(self._index_type)})")
+
+    @contextlib.contextmanager
+    def loop(self, bounds: str) -> Iterator[None]:
+        """A loop over `at`. What is defined inside it cannot be used after it."""
+        with self.values.scope(), self.writer.block(f"for at in range({bounds})"):
+            yield
 
     def tile_count(self, group: Group, size: int) -> str:
         return self.writer.let(f"({self.number(group.size)} + {size - 1}) // {size}")
