@@ -107,6 +107,22 @@ def test_a_full_disk_leaves_nothing_behind(tmp_path, monkeypatch):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+def test_a_child_forked_during_a_write_does_not_keep_the_lock(tmp_path, monkeypatch):
+    flock, inherited = fcntl.flock, []
+
+    def lock_and_share(descriptor, operation):
+        flock(descriptor, operation)
+        inherited.append(os.dup(descriptor))  # What a fork does to it.
+
+    monkeypatch.setattr(fcntl, "flock", lock_and_share)
+    Folder(tmp_path, 2**30).put({KEYS[0]: b"code"})
+    another = os.open(tmp_path, os.O_RDONLY)
+    flock(another, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Raises if the lock is held.
+    assert inherited
+    for descriptor in (another, *inherited):
+        os.close(descriptor)
+
+
 def test_a_file_system_without_locks_works(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
     folder = Folder(tmp_path, 4 * BLOCK_BYTES)

@@ -78,6 +78,20 @@ def test_dynamic_operations_with_static_shapes():
     assert evaluate(module, [np.float32([1, 2, 3]), np.float32(9)])[0].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    "change", [("iota dim = 1", "iota dim = 0"), ("GT, %arg0, %arg1", "GT, %arg1, %arg0")]
+)
+def test_approximate_top_k_follows_its_labels_and_comparator(change):
+    x = np.float32([[1, 5, 2, 0], [7, 3, 9, 4]])
+    text = " ".join(jax.jit(lambda x: lax.approx_max_k(x, 2)).lower(x).as_text().split())
+    assert change[0] in text
+    values, labels = evaluate(import_program(text.replace(*change)), [x])
+    if "iota" in change[0]:
+        assert (values.tolist(), labels.tolist()) == ([[5, 2], [9, 7]], [[0, 0], [1, 1]])
+    else:
+        assert (values.tolist(), labels.tolist()) == ([[0, 1], [3, 4]], [[3, 0], [1, 3]])
+
+
 def test_tuples_and_captured_values():
     check_text("""func.func @main(%x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {
       %t = stablehlo.tuple %x, %y : tuple<tensor<f32>, tensor<f32>>

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 from jax.experimental import serialize_executable
 from jax.experimental.layout import Format, Layout
+from jaxlib import xla_client
 
 from hotplate.plugin.programs import find_program, split_saved
 from hotplate.runtime import RuntimeFailure
@@ -155,6 +158,39 @@ def test_a_saved_executable_runs_on_its_own_device():
 def test_other_bytes_are_no_executable(saved):
     with pytest.raises(RuntimeFailure, match="not an intact hotplate executable"):
         split_saved(saved)
+
+
+def test_a_damaged_executable_is_refused_in_one_line():
+    device = jax.devices()[0]
+    compiled = jax.jit(lambda x: x * 3).lower(X).compile().runtime_executable()
+    saved = bytearray(device.client.serialize_executable(compiled))
+    saved[-9] ^= 1
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"^INVALID_ARGUMENT: .* is wrong$"):
+        device.client.deserialize_executable(bytes(saved), xla_client.DeviceList((device,)), None)
+
+
+def test_a_call_in_a_callback_is_not_cancelled_with_the_call_around_it():
+    devices, started, finished = jax.devices()[:2], threading.Event(), []
+    inner = jax.jit(lambda x: x + 1).lower(jax.device_put(X, devices[0])).compile()
+
+    def callback(index):
+        if np.asarray(index):
+            started.wait()
+            raise ValueError("the true cause")
+        started.set()
+        time.sleep(0.1)  # For the other device to fail.
+        finished.append(inner(X))
+        return index
+
+    def body():
+        index = jax.lax.axis_index("x")
+        return jax.pure_callback(callback, index, index)[None]
+
+    mesh = jax.sharding.Mesh(devices, "x")
+    outer = jax.shard_map(body, mesh=mesh, in_specs=(), out_specs=jax.P("x"), check_vma=False)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="the true cause"):
+        jax.jit(outer)()
+    np.testing.assert_array_equal(finished, [X + 1])
 
 
 def test_a_dropped_executable_is_released():

@@ -158,6 +158,8 @@ class Folder:
                 break
             yield
         finally:
+            with contextlib.suppress(OSError):  # Closing would leave it to a child forked since.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
     def _write(self, key: str, entry: bytes) -> None:

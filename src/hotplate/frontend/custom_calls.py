@@ -124,8 +124,11 @@ def _approximate_top_k(scope: Scope, op: ir.Operation, *operands: Op) -> list[Op
     dimension = op.attributes["mhlo.backend_config"]["reduction_dim"].value
     count = scope.leaf_types(op.results, op)[0].shape[dimension]
     comparator = scope.program.function(op.attributes["called_computations"][0].value)
-    direction = comparator.results[0].attrs.get("direction")
-    if labels.opcode == "iota" and direction in ("GT", "LT"):
+    (before,) = comparator.results
+    compares_values = before.operands == tuple(comparator.parameters[:2])
+    are_positions = labels.opcode == "iota" and labels.attrs["iota_dimension"] == dimension
+    direction = before.attrs.get("direction")
+    if compares_values and are_positions and direction in ("GT", "LT"):
         order = [d for d in range(len(values.shape)) if d != dimension] + [dimension]
         rows = scope.transpose(values, order)
         types = [ArrayType(x.dtype, (*rows.shape[:-1], count)) for x in (values, labels)]

@@ -14,6 +14,8 @@ Shape: TypeAlias = tuple[int, ...]
 
 DEVICE_MEMORY = 0
 PINNED_HOST_MEMORY = 5
+MEMORY_KINDS = {DEVICE_MEMORY: "device", PINNED_HOST_MEMORY: "pinned_host"}
+"""What JAX calls each space."""
 
 DTYPES: dict[str, DType] = {}
 

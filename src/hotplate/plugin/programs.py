@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from hotplate import compiler
-from hotplate.ir.types import ArrayType
+from hotplate.ir.types import MEMORY_KINDS, ArrayType
 from hotplate.plan.executable import Executable
 from hotplate.plugin.compile_options import device_assignment
-from hotplate.runtime.device import MEMORY_KINDS, Device, RemoteDevice
+from hotplate.runtime.device import Device, RemoteDevice
 from hotplate.runtime.errors import RuntimeFailure, Status
 from hotplate.runtime.loading import Loaded
 

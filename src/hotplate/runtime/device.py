@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hotplate.ir.types import DEVICE_MEMORY, PINNED_HOST_MEMORY, ArrayType, from_numpy
+from hotplate.ir.types import DEVICE_MEMORY, ArrayType, from_numpy
 from hotplate.runtime import _core
 from hotplate.runtime.options import ClientOptions, read_options
 from hotplate.settings import Settings, current
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from hotplate.runtime.network import Network
     from hotplate.targets.base import Target
 
-MEMORY_KINDS = {DEVICE_MEMORY: "device", PINNED_HOST_MEMORY: "pinned_host"}
 GPU_MEMORY_FRACTION = 0.75
 
 _PJRT_ORDER = """pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 bf16 c64 c128 f8e5m2 f8e4m3fn

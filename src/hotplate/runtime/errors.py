@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from hotplate.ir.errors import CompileError, UnsupportedError, describe_origin
+from hotplate.plan.saved import SavedFormError
 from hotplate.settings import SettingsError
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class RuntimeFailure(RuntimeError):
 _EXPECTED: tuple[tuple[type[BaseException], Status], ...] = (
     (UnsupportedError, Status.UNIMPLEMENTED),
     (CompileError, Status.INVALID_ARGUMENT),
+    (SavedFormError, Status.INVALID_ARGUMENT),
     (SettingsError, Status.INVALID_ARGUMENT),
     (MemoryError, Status.RESOURCE_EXHAUSTED),
     (KeyboardInterrupt, Status.CANCELLED),

@@ -14,7 +14,14 @@ from hotplate.ir.builder import Builder
 from hotplate.ir.errors import UnsupportedError
 from hotplate.ir.graph import Computation, Op
 from hotplate.ir.rewriting import CONTROL, remove_dead_code
-from hotplate.ir.types import DEVICE_MEMORY, PINNED_HOST_MEMORY, Shape, TupleType, leaves
+from hotplate.ir.types import (
+    DEVICE_MEMORY,
+    MEMORY_KINDS,
+    PINNED_HOST_MEMORY,
+    Shape,
+    TupleType,
+    leaves,
+)
 from hotplate.passes.fresh_state import overwrites
 from hotplate.passes.offloading import transfers
 
@@ -38,10 +45,10 @@ Home: TypeAlias = Op | Outbound | Window
 
 
 def space_named(kind: str) -> int:
-    spaces = {"device": DEVICE_MEMORY, "pinned_host": PINNED_HOST_MEMORY}
-    if kind not in spaces:
-        raise UnsupportedError(f"the memory kind {kind!r}, only device and pinned_host")
-    return spaces[kind]
+    for space, name in MEMORY_KINDS.items():
+        if name == kind:
+            return space
+    raise UnsupportedError(f"the memory kind {kind!r}, only {' and '.join(MEMORY_KINDS.values())}")
 
 
 def concerns_host(computation: Computation, affected: Collection[Computation]) -> bool:

@@ -26,7 +26,7 @@ def bind(thunk: LibraryCall) -> Function:
         "s": (result if config["type"] == b"IRFFT" else operand).shape[-rank:],
         "axes": tuple(range(-rank, 0)),
         "overwrite_x": thunk.reads == thunk.writes,
-        "workers": (settings.current().threads or -1) if result.size >= _SMALLEST_THREADED else 1,
+        "workers": settings.current().thread_count if result.size >= _SMALLEST_THREADED else 1,
     }
 
     def call(partition: int, addresses: tuple[int, ...]) -> None:

@@ -210,7 +210,6 @@ static Error *prepare_and_run(const Call *call, Team *team) {
     for (int i = 0; i < call->count; i++) TRY(find_memory(&runs[i], call, &call->parts[i]));
     for (int i = 0; i < call->count; i++) TRY(take_donations(&runs[i], call, &call->parts[i]));
     TRY(crew_run(perform_run, runs, sizeof(Run), call->count));
-    if (call->count > 1) *call->cancel &= ~CANCEL_FAILED;
 
     Error *error = root_cause(team);
     if (error && error->code != CANCELLED) return error;

@@ -46,7 +46,7 @@ typedef struct {
     int count;
     const int64_t *kept;  // arguments that must not be donated this time
     size_t kept_count;
-    _Atomic int32_t *cancel;
+    _Atomic int32_t *cancel;  // this call's alone, and zero at first
 } Call;
 
 // Runs the parts, all at once. It returns when their work is done or, on a device with a queue,

@@ -145,8 +145,8 @@ Error *call_loaded(const Loaded *loaded, Array *const *const *arguments, size_t 
         parts[i].arguments = arguments[i];
         parts[i].results = results[i];
     }
-    _Atomic int32_t own = 0, *cancel = watch_interrupts(&own);
+    _Atomic int32_t own = 0, *watched = watch_interrupts(), *cancel = watched ? watched : &own;
     Error *error = execute(&(Call){parts, loaded->count, kept, kept_count, cancel});
-    unwatch_interrupts(cancel);
+    if (watched) unwatch_interrupts();
     return error && error->code == RESOURCE_EXHAUSTED ? with_memory_report(error, program) : error;
 }

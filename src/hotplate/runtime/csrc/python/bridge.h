@@ -47,9 +47,9 @@ typedef struct {
 Error *call_loaded(const Loaded *loaded, Array *const *const *arguments, size_t argument_count,
                    Array **const *results, const int64_t *kept, size_t kept_count);
 
-// The flag for a call on this thread, which Ctrl-C sets on the main one. These need no GIL.
-_Atomic int32_t *watch_interrupts(_Atomic int32_t *own);
-void unwatch_interrupts(_Atomic int32_t *flag);
+// A cancel flag that Ctrl-C sets, for one call; NULL off the main thread. These two need no GIL.
+_Atomic int32_t *watch_interrupts(void);
+void unwatch_interrupts(void);
 int find_main_thread(void);  // -1 with an exception
 
 PyObject *wrap_array(Array *array);

@@ -6,14 +6,18 @@
 #include <pthread.h>
 #include <signal.h>
 
+// Calls on the main thread nest through callbacks. Each has a flag of its own, since the failure of
+// one must not stop another. Those that are deeper than this run to their end.
+#define WATCHED_DEPTH 16
+
 static unsigned long main_thread;
-static int depth;  // of calls on the main thread, which nest through callbacks
-static _Atomic int32_t cancel;
+static int depth;
+static _Atomic int32_t flags[WATCHED_DEPTH];
 static atomic_bool cancels;
 static void (*_Atomic python_handler)(int);
 
 static void on_interrupt(int number) {
-    if (cancels) cancel |= CANCEL_INTERRUPTED;
+    for (int i = 0; cancels && i < WATCHED_DEPTH; i++) flags[i] |= CANCEL_INTERRUPTED;
     python_handler(number);
 }
 
@@ -48,17 +52,16 @@ static void keep_handler_in_front(void) {
     sigaction(SIGINT, &action, NULL);
 }
 
-_Atomic int32_t *watch_interrupts(_Atomic int32_t *own) {
-    if ((unsigned long)pthread_self() != main_thread) return own;
-    if (!depth++) {
-        atomic_store_explicit(&cancel, 0, memory_order_relaxed);
-        keep_handler_in_front();
-    }
-    return &cancel;
+_Atomic int32_t *watch_interrupts(void) {
+    if ((unsigned long)pthread_self() != main_thread || depth == WATCHED_DEPTH) return NULL;
+    _Atomic int32_t *flag = &flags[depth++];
+    atomic_store_explicit(flag, 0, memory_order_relaxed);
+    if (flag == flags) keep_handler_in_front();
+    return flag;
 }
 
-void unwatch_interrupts(_Atomic int32_t *flag) {
-    if (flag == &cancel) depth--;
+void unwatch_interrupts(void) {
+    depth--;
 }
 
 static void become_main_thread(void) {
