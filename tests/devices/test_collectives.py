@@ -149,3 +149,18 @@ def test_each_shard_draws_from_its_own_key():
         return jax.jit(lambda: draw(jax.random.split(jax.random.key(0), 4)))
 
     assert_as_on_xla(program)
+
+
+@pytest.mark.parametrize(("manual", "distinct"), [("", 1), ("x", 4), ("xy", 8)])
+def test_copies_of_a_stateful_draw_agree(manual, distinct):
+    def draw():
+        return lax.rng_uniform(0.0, 1.0, (1, 3))
+
+    mesh = Mesh(np.reshape(jax.devices(), (4, 2)), ("x", "y"))
+    spec = P(tuple(manual))
+    if manual:
+        draw = on_grid("hotplate", draw, (), spec, axis_names=set(manual), check_vma=False)
+    result = jax.jit(draw, out_shardings=jax.NamedSharding(mesh, spec))()
+    assert (
+        len({np.asarray(shard.data).tobytes() for shard in result.addressable_shards}) == distinct
+    )

@@ -12,6 +12,7 @@ from hotplate.frontend.decoding import enum_name
 from hotplate.frontend.scope import Importer, Scope
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Op
+from hotplate.ir.opcodes import SEED_TARGET
 from hotplate.ir.types import F32, F64, U32, U64, ArrayType, DType, Shape, integer_type
 
 _PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -107,7 +108,7 @@ def _stateful(b: Scope, op: ir.Operation, first: Op, second: Op, shape: Op) -> O
         "custom-call",
         [],
         [ArrayType(U64, (2,))],
-        custom_call_target="hotplate_seed",
+        custom_call_target=SEED_TARGET,
         has_side_effect=True,
     )
     seed, bits = _generate(b, _threefry, seed, ArrayType(U64, type_.shape))

@@ -93,3 +93,6 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "collective-permute": ("source_target_pairs",),
     "reduce-scatter": ("dimension", "replica_groups", "to_apply"),
 }  # fmt: skip
+
+SEED_TARGET = "hotplate_seed"
+"""The custom call that gives fresh random bits each time that it runs."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 from hotplate.ir.builder import Builder, trace
 from hotplate.ir.errors import describe_origin
 from hotplate.ir.graph import Computation, Module, Op
+from hotplate.ir.opcodes import SEED_TARGET
 from hotplate.ir.rewriting import remove_dead_code
 from hotplate.ir.sharding import WHOLE, Sharding, Tiling
 from hotplate.ir.types import TOKEN, TupleType, leaves
@@ -216,17 +217,30 @@ class Partitioner:
         ]
 
     def _custom_call(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
+        otherwise = Partitioner._on_one_device if "device" in op.attrs else Partitioner._by_rule
+        return _TARGETS.get(op.attrs["custom_call_target"], otherwise)(self, op, operands, wanted)
+
+    def _placement(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
+        """Each device moves its own shard."""
+        (x,) = operands
+        (moved,) = self.builder.emit_many(op.opcode, [x.op], [x.op.array], **op.attrs)
+        return [Shard(moved, x.sharding)]
+
+    def _inspection(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
+        if report := INSPECTORS.get(op.attrs.get("backend_config", "")):
+            report(operands[0].sharding.serialize())
+        return operands
+
+    def _seed(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
+        """Partitions that hold copies of a value must draw the same one."""
+        b = self.builder
+        (seed,) = b.unpack(b.insert(op.with_operands(())))
+        pieces = self.mover.manual.held or (0,) * self.partitions
+        pairs = tuple((pieces.index(piece), partition) for partition, piece in enumerate(pieces))
+        return _whole([b.emit("collective-permute", [seed], seed.type, source_target_pairs=pairs)])
+
+    def _on_one_device(self, op: Op, operands: Sequence[Shard], wanted: Wanted) -> Sequence[Shard]:
         """A host callback outside shard_map is called once, and everybody gets its results."""
-        if op.attrs["custom_call_target"] == ANNOTATION:  # Each device moves its own shard.
-            (x,) = operands
-            (moved,) = self.builder.emit_many(op.opcode, [x.op], [x.op.array], **op.attrs)
-            return [Shard(moved, x.sharding)]
-        if op.attrs["custom_call_target"] == "InspectSharding":
-            if report := INSPECTORS.get(op.attrs.get("backend_config", "")):
-                report(operands[0].sharding.serialize())
-            return operands
-        if "device" not in op.attrs:
-            return self._by_rule(op, operands, wanted)
         b, attrs, types = self.builder, dict(op.attrs), leaves(op.type)
         device = attrs.pop("device")
         arguments = self.moved_all(operands, _or_replicated(None, op.operands))
@@ -252,7 +266,13 @@ class Partitioner:
         )
 
 
-_HANDLERS: dict[str, Callable[[Partitioner, Op, Sequence[Shard], Wanted], Sequence[Shard]]] = {
+_Handler = Callable[[Partitioner, Op, Sequence[Shard], Wanted], Sequence[Shard]]
+_TARGETS: dict[str, _Handler] = {
+    ANNOTATION: Partitioner._placement,
+    "InspectSharding": Partitioner._inspection,
+    SEED_TARGET: Partitioner._seed,
+}
+_HANDLERS: dict[str, _Handler] = {
     "call": Partitioner._call,
     "conditional": Partitioner._conditional,
     "manual-computation": Partitioner._manual,

@@ -6,6 +6,7 @@ import functools
 import os
 
 from hotplate.ir.errors import UnsupportedError
+from hotplate.ir.opcodes import SEED_TARGET
 from hotplate.plan.executable import HostCallback, LibraryCall
 from hotplate.runtime.encoding import Record, Site, encode, numbers
 from hotplate.runtime.errors import RuntimeFailure, Status
@@ -31,7 +32,7 @@ def _library_call(thunk: LibraryCall, site: Site) -> Record:
         from hotplate.runtime.library import fourier
 
         return _on_host(thunk, site, "python", fourier.bind(thunk))
-    if thunk.target == "hotplate_seed":
+    if thunk.target == SEED_TARGET:
         return _on_host(thunk, site, "python", _seed(thunk))
     if thunk.target == "dce_sink":  # It exists only so that its operands are computed.
         return Record(thunk, "python", function=lambda partition, addresses: None)
