@@ -79,6 +79,15 @@ def test_a_long_reduction_is_split_and_counts_its_initial_value_once(program):
     assert hlo.opcodes(hlo.transform(split_reductions, program, GFX942))["reduce"] == 2
 
 
+def test_a_long_maximum_is_split_in_a_type_with_no_infinity():
+    program = """HloModule test
+        larger { x = f8e4m3fn[] parameter(0) y = f8e4m3fn[] parameter(1)
+            ROOT z = f8e4m3fn[] maximum(x, y) }
+        ENTRY main { x = f8e4m3fn[20011] parameter(0) least = f8e4m3fn[] constant(-448)
+            ROOT r = f8e4m3fn[] reduce(x, least), dimensions={0}, to_apply=larger }"""
+    assert hlo.opcodes(hlo.transform(split_reductions, program, SM_90))["reduce"] == 2
+
+
 @pytest.mark.parametrize("reverse", ["true", "false"])
 def test_a_long_scan_is_split(reverse):
     program = f"""x = s32[20011] parameter(0) five = s32[] constant(5)

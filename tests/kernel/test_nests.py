@@ -1,5 +1,6 @@
 """Each kind of loop nest, through JAX, against XLA."""
 
+import hlo
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,3 +106,11 @@ def test_it_agrees_with_xla(name):
         theirs = np.asarray(theirs, np.float64)
         bound = 1e-5 * max(np.abs(theirs).max(), 1)
         np.testing.assert_allclose(np.asarray(ours, np.float64), theirs, rtol=1e-5, atol=bound)
+
+
+def test_an_index_into_an_array_that_is_never_stored_may_pass_32_bits():
+    program = """all = s64[4294967296] iota(), iota_dimension=0
+        square = s64[65536,65536] reshape(all)
+        ROOT some = s64[16,64] slice(square), slice={[0:65536:4096], [0:64]}"""
+    (found,) = hlo.run_compiled(program, [])
+    np.testing.assert_array_equal(found, np.arange(16)[:, None] * 2**28 + np.arange(64))

@@ -146,7 +146,7 @@ class Nest:
     large_locals: bool = False
     """Whether a row's locals are too large for any cache."""
     wide: bool = False
-    """Whether an offset may need more than 32 bits."""
+    """Whether an index, into memory or into an array that is never stored, may pass 32 bits."""
     text: str = ""
 
     def statements(self) -> Iterator[Statement]:

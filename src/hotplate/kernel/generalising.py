@@ -25,6 +25,8 @@ MULTIPLES = (64, 16)
 SHORT_BODY = 12
 """A map with this few values is bound by memory, and serves every length."""
 CACHED_BYTES = 2**20
+WIDE = 2**30
+"""Below this, even the sum of two indices fits in 32 bits."""
 SHAPE_DEPENDENT = frozenset({"add", "clamp", "compare", "maximum", "minimum", "select", "subtract"})
 
 
@@ -43,7 +45,7 @@ def generalise(nest: Nest, nodes: list[Expr]) -> bytes:
 
     buffers = {b: None for stage in stages for sink in stage.sinks for b in buffers_of(sink)}
     buffers |= {node.attr: None for node in nodes if node.op == "load"}
-    nest.wide = any(buffer.size >= 2**30 for buffer in buffers)
+    nest.wide |= any(buffer.size >= WIDE for buffer in buffers)
     local_bytes, shared_bytes = (
         _place(buffers, "local", general),
         _place(buffers, "shared", general),
@@ -54,7 +56,7 @@ def generalise(nest: Nest, nodes: list[Expr]) -> bytes:
     for node in nodes:
         if node.op == "affine":
             coefficients, offset = node.attr
-            nest.wide |= abs(offset) >= 2**30
+            nest.wide |= abs(offset) >= WIDE
             node.attr = (tuple(map(number, coefficients)), number(offset))
         elif node.op not in ("fold", "scan", "load"):
             node.args = tuple([_lifted(arg, node.op in SHAPE_DEPENDENT) for arg in node.args])
@@ -63,7 +65,7 @@ def generalise(nest: Nest, nodes: list[Expr]) -> bytes:
             sink._replace(value=_lifted(sink.value, True)) if isinstance(sink, Store) else sink
             for sink in stage.sinks
         ]
-    nest.wide |= any(value_of(axis.extent) >= 2**30 for axes in nests for axis in axes)
+    nest.wide |= any(value_of(axis.extent) >= WIDE for axes in nests for axis in axes)
     if general:
         _open_extents(nest, nests[1:], any_length=len(nodes) <= SHORT_BODY)
     writer = _Writer()

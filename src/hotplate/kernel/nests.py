@@ -6,12 +6,13 @@ import functools
 import math
 
 from hotplate.ir.graph import Computation, Op
+from hotplate.ir.rewriting import computations
 from hotplate.ir.types import ArrayType, leaves
 from hotplate.kernel import folding, movement
 from hotplate.kernel.costs import COSTS, work_of
 from hotplate.kernel.expressions import Expr, mask_of, value_of
 from hotplate.kernel.form import Buffer, KernelCall, Nest, Stage, Store
-from hotplate.kernel.generalising import generalise
+from hotplate.kernel.generalising import WIDE, generalise
 from hotplate.kernel.locality import POINTWISE, UNROLLED_EXTENT, is_flat, rereading, shape_of
 from hotplate.kernel.looping import lower_loop
 from hotplate.kernel.materialising import Materialiser, Outputs
@@ -89,6 +90,9 @@ def _lower(structure: _Fusion, policy: Policy, strict: bool) -> KernelCall:
         nest = Nest(staging.rows, staging.take(), *chunked)
     nodes = tidy(nest)
     nest.tasks = _tasks(nest, computation)
+    nest.wide = any(
+        math.prod(shape_of(op)) >= WIDE for part in computations(computation) for op in part.ops
+    )
     reusable = () if fusion.attrs.get("aliases") else _reusable(nest, nodes, len(fusion.operands))
     constants, repeats = generalise(nest, nodes), fusion.attrs.get("repeats", 1)
     return KernelCall(nest, constants, reusable, _flops(computation), repeats)

@@ -68,14 +68,12 @@ def _split_reduce(b: Builder, op: Op, blocks: int) -> list[Op] | None:
     split = max(along, key=shape.__getitem__)
     if (parts := _part_count(shape, along, split, blocks)) == 1:
         return None
-    neutral = initials
-    if opcode := plain_combiner(combiner):
-        neutral = (b.constant(identity_of(opcode, inputs[0].dtype), inputs[0].dtype),)
-    if any(x.dtype.is_float and x.dtype.bits < 32 for x in inputs) and opcode in (
-        "add",
-        "multiply",
-    ):
-        return None  # Its partial results would be rounded, where one kernel keeps them in f32.
+    # A maximum may see its initial value many times, and some FP8 types have no infinity to use.
+    neutral, dtype, opcode = initials, inputs[0].dtype, plain_combiner(combiner)
+    if opcode in ("add", "multiply", "xor"):
+        if dtype.is_float and dtype.bits < 32:
+            return None  # Its partial results would be rounded, where one kernel keeps them in f32.
+        neutral = (b.constant(identity_of(opcode, dtype), dtype),)
     pieces = [_in_parts(b, x, filler, split, parts) for x, filler in zip(inputs, neutral)]
     partial = b.reduce(pieces, neutral, [d + (d >= split) for d in along], combiner)
     across = split - sum(d < split for d in along)
