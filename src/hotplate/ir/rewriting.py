@@ -6,7 +6,7 @@ with its input, and one computation may be called from several places.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -25,14 +25,19 @@ CALLERS = CONTROL | {
 }  # fmt: skip
 
 
+def reopened(computation: Computation) -> tuple[Builder, dict[Op, Op]]:
+    """A builder with a computation's own parameters, and the map from old values to new so far."""
+    builder = Builder()
+    builder.parameters, builder.ops = list(computation.parameters), list(computation.parameters)
+    return builder, {parameter: parameter for parameter in computation.parameters}
+
+
 def rebuild(computation: Computation, rewrite: Rewrite) -> Computation:
     """A computation with `rewrite(builder, op)` in place of each operation, and no dead code.
 
     `op` already reads the new values of its operands. Parameters are kept and not offered.
     """
-    builder = Builder()
-    builder.parameters = list(computation.parameters)
-    builder.ops = list(computation.parameters)
+    builder, _ = reopened(computation)
     results = inline(builder, computation, computation.parameters, rewrite)
     return remove_dead_code(builder.build(computation.name, results))
 
@@ -70,6 +75,21 @@ def inline(
 def with_attrs(op: Op, **attrs: object) -> Op:
     """A copy of an operation with some attributes added or changed."""
     return Op(op.opcode, op.operands, op.type, {**op.attrs, **attrs}, op.location)
+
+
+def structure(computation: Computation) -> Hashable:
+    """A key that is equal for computations that differ only in names and locations."""
+    number = {op: i for i, op in enumerate(computation.ops)}.__getitem__
+    steps = [
+        (op.opcode, op.type, *attribute_keys(op), *map(number, op.operands))
+        for op in computation.ops
+    ]
+    return (*map(number, computation.results), *steps)
+
+
+def attribute_keys(op: Op) -> list[Hashable]:
+    """An operation's attributes, with the `structure` of each that is a computation."""
+    return [(k, structure(v) if isinstance(v, Computation) else v) for k, v in op.attrs.items()]
 
 
 def computations(root: Computation, through: Collection[str] = CALLERS) -> list[Computation]:

@@ -17,17 +17,15 @@ from hotplate.kernel.reading import InMemory, Point
 from hotplate.kernel.staging import Local, Visit
 from hotplate.kernel.updating import update_slice
 
-UNROLLED_EXTENT = 4
-"""Anything longer fills a vector well enough."""
-MOST_UNROLLED = 64
+MOST_UNROLLED_IN_LOOP = 64
+"""More than elsewhere, since state that is written out stays in registers."""
 
 
 def lower_loop(materialiser: Materialiser, op: Op, outputs: dict[int, InMemory]) -> list[Statement]:
     """The statements of a `while`. `outputs` has a place for all the state that changes."""
     staging, reader = materialiser.staging, materialiser.reader
     arithmetic = reader.arithmetic
-    reader.unrolled_extent = UNROLLED_EXTENT
-    staging.most_unrolled, staging.fewest_lanes = MOST_UNROLLED, 0
+    staging.most_unrolled, staging.fewest_lanes = MOST_UNROLLED_IN_LOOP, 0
     condition: Computation = op.attrs["condition"]
     body: Computation = op.attrs["body"]
     step = arithmetic.axis(0)

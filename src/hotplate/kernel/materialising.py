@@ -12,6 +12,7 @@ from hotplate.kernel.folding import Combination
 from hotplate.kernel.form import Buffer, Reduction, Sink, Stage, Statement, Store
 from hotplate.kernel.indices import Index, shifted
 from hotplate.kernel.locality import (
+    UNROLLED_EXTENT,
     edge_limit,
     is_view,
     own_limit,
@@ -94,7 +95,7 @@ class Materialiser:
             if mode == "total" and rows > 1:
                 self._total(op, _outputs_by_result(op, outputs))
                 return True
-            looped = rereading(op, 0) > self.reader.unrolled_extent
+            looped = rereading(op, 0) > UNROLLED_EXTENT
             if mode != "fold" and looped and edge_limit(op, 0) % rows == 0:
                 self._reduce(op)
         elif opcode == "cumulative":
@@ -246,7 +247,7 @@ class Materialiser:
         # Each chunk has cache lines of its own.
         step, strides = (
             -(-size // 64) * 64,
-            loop_strides(shape, [n <= reader.unrolled_extent for n in shape]),
+            loop_strides(shape, [n <= UNROLLED_EXTENT for n in shape]),
         )
         buffers = tuple(Buffer(x.dtype, "shared", 0, count * step) for x in combination.initials)
 

@@ -6,7 +6,7 @@ import functools
 import math
 
 from hotplate.ir.graph import Computation, Op
-from hotplate.ir.rewriting import computations
+from hotplate.ir.rewriting import attribute_keys, computations
 from hotplate.ir.types import ArrayType, leaves
 from hotplate.kernel import folding, movement
 from hotplate.kernel.costs import COSTS, work_of
@@ -30,25 +30,12 @@ MOST_TASKS = 128
 SHORT_ROW = 32
 
 
-def _attributes(op: Op) -> list[object]:
-    return [_structure(x) if isinstance(x, Computation) else x for x in op.attrs.values()]
-
-
-def _structure(computation: Computation) -> tuple[object, ...]:
-    number = {op: i for i, op in enumerate(computation.ops)}.__getitem__
-    steps = [
-        (op.opcode, op.type, *op.attrs, *_attributes(op), *map(number, op.operands))
-        for op in computation.ops
-    ]
-    return (*map(number, computation.results), *steps)
-
-
 class _Fusion:
     """A fusion that equals any other of the same structure, as the layers of a model do."""
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        self._key = (op.type, *[x.type for x in op.operands], *_attributes(op))
+        self._key = (op.type, *[x.type for x in op.operands], *attribute_keys(op))
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -62,9 +49,9 @@ def lower_nest(fusion: Op, target: Target, strict: bool) -> KernelCall:
 
 
 @functools.lru_cache(maxsize=256)
-def _lower(structure: _Fusion, policy: Policy, strict: bool) -> KernelCall:
-    fusion = structure.op
-    del structure.op  # The cache must not keep the program, and its constants, alive.
+def _lower(key: _Fusion, policy: Policy, strict: bool) -> KernelCall:
+    fusion = key.op
+    del key.op  # The cache must not keep the program, and its constants, alive.
     computation: Computation = fusion.attrs["calls"]
     types = [*(operand.array for operand in fusion.operands), *leaves(fusion.type)]
     reader = Reader(RULES, _rows(fusion, types), contract=not strict)

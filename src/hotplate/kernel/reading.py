@@ -52,7 +52,6 @@ class Reader:
         self.indexing = Indexing(self.arithmetic)
         self.rows = rows
         self.sources: dict[Op, Source] = {}
-        self.unrolled_extent = UNROLLED_EXTENT
         self._rules = rules
         self.contract = contract
         self._points: dict[tuple[object, ...], Point] = {}
@@ -177,7 +176,7 @@ class Reader:
 
         A GPU may take a long fold in another order, unless it is `ordered`.
         """
-        if math.prod(extents) <= self.unrolled_extent:
+        if math.prod(extents) <= UNROLLED_EXTENT:
             for step in itertools.product(*map(range, extents)):
                 values = values_at([((), i) for i in step])
                 initials = self.arithmetic.substitute(combiner, [*initials, *values])

@@ -11,6 +11,7 @@ from hotplate.ir.types import DType, Shape
 from hotplate.kernel.expressions import Axis, Expr, mask_of
 from hotplate.kernel.form import Buffer, Sink, Stage, Statement, Store, buffers_of
 from hotplate.kernel.indices import ZERO, Index, fixed
+from hotplate.kernel.locality import UNROLLED_EXTENT
 from hotplate.kernel.reading import Point, Reader
 
 MOST_UNROLLED = 16
@@ -71,7 +72,7 @@ class Staging:
         for d in reversed(range(len(extents))):
             copies *= extents[d]
             if (
-                extents[d] > self.reader.unrolled_extent
+                extents[d] > UNROLLED_EXTENT
                 or copies > self.most_unrolled
                 or math.prod(shape) < copies * self.fewest_lanes
                 or d + split - 1 in looped

@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.opcodes import ELEMENTWISE
-from hotplate.ir.rewriting import inline, map_computations, remove_dead_code
+from hotplate.ir.rewriting import inline, map_computations, remove_dead_code, reopened
 from hotplate.ir.types import BF16, F16, F32, ArrayType
 from hotplate.kernel.arithmetic import identity_of, plain_combiner
 from hotplate.kernel.attention import lower_attention
@@ -42,9 +42,7 @@ def _fuse_all(computation: Computation) -> Computation:
     users = computation.users()
     for result in computation.results:
         users[result].append(result)
-    b = Builder()
-    b.parameters, b.ops = list(computation.parameters), list(computation.parameters)
-    values = {parameter: parameter for parameter in computation.parameters}
+    b, values = reopened(computation)
     fused: set[Op] = set()
     for op in computation.ops:
         if op.opcode == "dot" and (found := _attention(op, users, fused)):

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from hotplate.ir.builder import Builder, trace
 from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.opcodes import ELEMENTWISE
-from hotplate.ir.rewriting import map_computations, remove_dead_code
+from hotplate.ir.rewriting import map_computations, remove_dead_code, reopened
 from hotplate.ir.types import DEVICE_MEMORY, S32, ArrayType, Shape
 from hotplate.passes.context import PassContext
 from hotplate.passes.partition.rules import Rule, rule_for
@@ -62,9 +62,7 @@ def _tile_all(computation: Computation) -> Computation:
     if not chains:
         return computation
 
-    b = Builder()
-    b.parameters, b.ops = list(computation.parameters), list(computation.parameters)
-    values = {parameter: parameter for parameter in computation.parameters}
+    b, values = reopened(computation)
     for op in computation.ops:
         if op in chains:
             b.location = op.location

@@ -10,8 +10,8 @@ from hotplate.ir.graph import Computation, Module, Op
 from hotplate.ir.rewriting import Replacement, inline, remove_dead_code, rewrite_module
 from hotplate.ir.types import DEVICE_MEMORY, leaves
 from hotplate.kernel.costs import work_of
-from hotplate.kernel.locality import is_view, rereading, shape_of, updated_operands
-from hotplate.kernel.looping import MOST_UNROLLED, UNROLLED_EXTENT
+from hotplate.kernel.locality import UNROLLED_EXTENT, is_view, rereading, shape_of, updated_operands
+from hotplate.kernel.looping import MOST_UNROLLED_IN_LOOP
 from hotplate.kernel.policy import Policy, policy_for
 from hotplate.passes.context import PassContext
 from hotplate.passes.fusion.traits import ends_kernel, fits_in_nest, iteration_size
@@ -67,7 +67,7 @@ def _instructions(op: Op) -> int:
     shape = op.operands[1].shape if updated_operands(op) else shape_of(op)
     copies = 1
     for size in reversed(shape):
-        if size > UNROLLED_EXTENT or copies * size > MOST_UNROLLED:
+        if size > UNROLLED_EXTENT or copies * size > MOST_UNROLLED_IN_LOOP:
             break
         copies *= size
     each = work_of(op) // (2 * math.prod(shape) * rereading(op, 0))

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Op
+from hotplate.ir.rewriting import reopened
 from hotplate.ir.types import TupleType
 from hotplate.kernel.costs import work_of
 from hotplate.kernel.locality import updated_operands
@@ -26,9 +27,7 @@ def outline(computation: Computation, grouped: Grouped, repeats: int) -> Computa
             stored.update(op.operands[: updated_operands(op)])
             stored.update([x for x in op.operands if x not in group.members])
 
-    builder = Builder()
-    builder.parameters, builder.ops = list(computation.parameters), list(computation.parameters)
-    values = {parameter: parameter for parameter in computation.parameters}
+    builder, values = reopened(computation)
     for group in grouped.groups:
         members = sorted(group.members, key=positions.__getitem__)
         if group.rows:

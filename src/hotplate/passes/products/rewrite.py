@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Module, Op
-from hotplate.ir.rewriting import map_computations, remove_dead_code
+from hotplate.ir.rewriting import map_computations, remove_dead_code, reopened, structure
 from hotplate.ir.types import ArrayType
 from hotplate.kernel.contraction import MOST_ARRAYS, Contraction, size_of, trailing_run
 from hotplate.kernel.contraction_lowering import PRODUCTS, lower_contraction
@@ -114,22 +114,12 @@ def _extract(
     for op in sorted(group.epilogue, key=position.__getitem__):
         copy(op, inside)
     body = b.build("product", [inside[op] for op in group.outputs])
-    numbers = {op: i for i, op in enumerate(body.ops)}
-    key = (
-        *[
-            (op.opcode, op.type, *op.attrs.items(), *map(numbers.get, op.operands))
-            for op in body.ops
-        ],
-        *map(numbers.get, body.results),
-    )
-    return bodies.setdefault(key, body), list(outside)
+    return bodies.setdefault(structure(body), body), list(outside)
 
 
 def _replace(computation: Computation, kernels: dict[Op, _Kernel]) -> Computation:
     """The computation with fusions. What one reads may have come later, and is then moved up."""
-    b = Builder()
-    b.parameters, b.ops = list(computation.parameters), list(computation.parameters)
-    values = {parameter: parameter for parameter in computation.parameters}
+    b, values = reopened(computation)
     absorbed = {kernel.product: kernel for kernel in kernels.values()}
     for op in computation.ops:
         stack = [absorbed[op].outputs[0] if op in absorbed else op]

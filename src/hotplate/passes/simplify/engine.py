@@ -24,6 +24,7 @@ from hotplate.ir.rewriting import (
     inline,
     map_called,
     remove_dead_code,
+    structure,
 )
 from hotplate.ir.types import ArrayType, TupleType
 from hotplate.passes.simplify.ranges import Range, Ranges
@@ -91,22 +92,13 @@ class Session:
     def combiner(self, computation: Computation) -> Computation:
         """One simplified instance for all reducers or comparators that are alike."""
         if computation not in self._combiners:
-            written = _structure(computation)
+            written = structure(computation)
             if written not in self._combiners:
                 simplified = self.simplify(computation)
-                shared = self._combiners.setdefault(_structure(simplified), simplified)
+                shared = self._combiners.setdefault(structure(simplified), simplified)
                 self._combiners[written] = self._combiners[shared] = shared
             self._combiners[computation] = self._combiners[written]
         return self._combiners[computation]
-
-
-def _structure(computation: Computation) -> Hashable:
-    number = {op: index for index, op in enumerate(computation.ops)}
-    ops = [
-        (op.opcode, op.type, *op.attrs.items(), *[number[x] for x in op.operands])
-        for op in computation.ops
-    ]
-    return (*ops, *[number[result] for result in computation.results])
 
 
 class Simplifier(Builder):
