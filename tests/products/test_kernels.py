@@ -4,16 +4,18 @@ import math
 import random
 
 import pytest
-from contractions import check
+from contractions import check, rewritten
 from native import TARGETS
 from sampling import FULL
 
+from hotplate.backends.cpu.backend import CpuBackend
 from hotplate.ir import types as t
 from hotplate.ir.attributes import ConvolutionDimensions, DotDimensions, WindowDimension
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Module
 from hotplate.ir.types import ArrayType
-from hotplate.targets.cpu import host_target
+from hotplate.kernel.contraction_lowering import lower_contraction
+from hotplate.targets.cpu import AVX512, host_target
 
 TYPES = [
     *[(t.F32, t.F32)] * 6,
@@ -166,3 +168,17 @@ def test_random_problems(generate, target):
             error.add_note(f"seed {seed}")
             raise
     assert kernels >= count * 0.3
+
+
+def test_a_depth_that_no_block_size_suits_is_scheduled():
+    """Every multiple of 16 up to 256 leaves a last block of one step."""
+    b, operand = Builder(), ArrayType(t.S8, (64, 16 * 720720 + 1))
+    product = b.dot(b.parameter(operand), b.parameter(operand), DotDimensions((1,), (1,)), t.S32)
+    (op,) = [
+        op
+        for op in rewritten(Module("test", b.build("main", [product])), evaluated=False).entry.ops
+        if op.opcode == "fusion"
+    ]
+    launches = CpuBackend(AVX512, strict=False).launches(lower_contraction(op.attrs["calls"]))
+    _, _, pack_rhs, _ = launches.steps[0].unit.problem.routines
+    assert pack_rhs.copying == "scattered"

@@ -142,7 +142,7 @@ def _convolution_loops(
         edges = [factor(extent, step if i == j else 0) for j in padded]
         return (factor(extent, step * lhs.stride(labels.input_spatial[i])), kernel, *edges)
 
-    free = {
+    free: dict[int, Loops] = {
         labels.output_batch: [(batch, (), *inside)],
         labels.output_feature: [
             (feature_groups + batch_groups, kernel_groups, *inside),

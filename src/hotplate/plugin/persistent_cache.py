@@ -12,7 +12,6 @@ import contextvars
 import functools
 import os
 import zlib
-from types import SimpleNamespace
 from typing import Any
 
 from jax._src import compilation_cache, config, lru_cache
@@ -35,10 +34,7 @@ def register(platform: str) -> None:
         has_place = config.compilation_cache_dir.value or module._cache is not None
         if config.enable_compilation_cache.value and not has_place:
             return False  # JAX would hash each program, and then find that it has no folder.
-        serializes = getattr(backend, "supports_executable_serialization", True)
-        return is_cache_used(
-            SimpleNamespace(platform="cpu", supports_executable_serialization=serializes)
-        )
+        return is_cache_used(_NamedCpu(backend))
 
     @functools.wraps(get_cache)
     def get_sealed_cache(backend: Any) -> Any:
@@ -65,6 +61,18 @@ def register(platform: str) -> None:
         put_noting_platform,
         compress_quickly,
     )
+
+
+class _NamedCpu:
+    """Our backend in all but its name, whatever else a release of JAX asks of it."""
+
+    platform = "cpu"
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
 
 
 class _Sealed:

@@ -104,7 +104,7 @@ class _Writer:
         if schedule.pack_lhs:
             pack_lhs, lhs = Pack(way.lhs_copying(self.lanes)[0], lhs, wide), wide
         if schedule.pack_rhs:
-            pack_rhs, rhs = Pack(way.rhs_copying(self.lanes), rhs, wide), wide
+            pack_rhs, rhs = Pack(choices.rhs_copying(way, schedule, self.lanes), rhs, wide), wide
         epilogue = problem.epilogue
         if not (self.sums_output and (self.addend or epilogue.outputs == (epilogue.product,))):
             accesses = tuple(map(self.access, range(2, len(problem.arrays))))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products.orientation import FEW_ROWS, Orientation, orientations
-from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Form
+from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Copying, Form
 from hotplate.ir.types import F32, S32, DType
 from hotplate.kernel.contraction import Contraction, size_of
 from hotplate.targets.cpu import CpuTarget
@@ -114,10 +114,11 @@ def fitted(problem: Contraction, way: Orientation, wish: Schedule, target: CpuTa
     run = max(lanes, ACROSS_RUN)
     block_depth = even_block(depth, min(max(wish.block_depth, run), deepest), run)
     if wish.pack_rhs and way.rhs_copying(lanes) == "across":
-        while 0 < depth % block_depth < ACROSS_RUN:  # The last block must hold a whole run.
-            block_depth = (
-                block_depth - run if block_depth > run else min(round_up(depth, run), deepest)
-            )
+        choices = (
+            *range(block_depth, 0, -run),
+            *range(min(round_up(depth, run), deepest), 0, -run),
+        )
+        block_depth = next((each for each in choices if _ends_in_run(depth, each)), block_depth)
     elements = records.AREA_BYTES // problem.accumulator.itemsize
     most_columns = min(wish.block_columns, records.MOST_ENTRIES)
     if wish.pack_rhs:
@@ -133,6 +134,17 @@ def fitted(problem: Contraction, way: Orientation, wish: Schedule, target: CpuTa
     total = size_of(way.rows) * (size_of(way.batch) if wish.stacked else 1)
     rows = even_block(total, max(most_rows // unit, 1) * unit, unit)
     return wish._replace(block_rows=rows, block_columns=columns, block_depth=block_depth)
+
+
+def rhs_copying(way: Orientation, schedule: Schedule, lanes: int) -> Copying:
+    copying = way.rhs_copying(lanes)
+    fits = copying != "across" or _ends_in_run(size_of(way.depth), schedule.block_depth)
+    return copying if fits else "scattered"
+
+
+def _ends_in_run(depth: int, block_depth: int) -> bool:
+    """Whether the last block is deep enough to be copied across."""
+    return not 0 < depth % block_depth < ACROSS_RUN
 
 
 def _must_pack_lhs(problem: Contraction, way: Orientation) -> bool:
