@@ -159,7 +159,8 @@ def _convolution_loops(
         for i, w in enumerate(window)
     ]
     summed.append((features, taps[labels.kernel_input_feature], *inside))
-    shape = [grouped if d == labels.output_feature else (size,) for d, size in enumerate(op.shape)]
+    shape: list[tuple[int, ...]] = [(size,) for size in op.shape]
+    shape[labels.output_feature] = grouped
     edges = tuple(Edge(-window[i].low, sizes[labels.input_spatial[i]]) for i in padded)
     shift = -sum(window[i].low * lhs.stride(labels.input_spatial[i]) for i in padded)
     return [loop for d in sorted(free) for loop in free[d]], summed, shape, edges, shift
