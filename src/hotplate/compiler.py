@@ -1,26 +1,26 @@
 """The stages of a compile, in order.
 
-    program -> import -> module cache -> passes -> kernels -+-> code, through the cache -+-> link
-                                                            +-> plan: buffers, thunks ---+
-
-Each stage is imported when it is first needed, so a cache hit loads no pass and no toolchain.
+program -> import -> module cache -> passes -> kernels -+-> code, through the cache -+-> link
+                                                        +-> plan: buffers, thunks ---+
 """
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import gc
-import threading
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from hotplate import __version__
+from hotplate import __version__, frontend
 from hotplate.backends import backend_for
 from hotplate.cache import counters
 from hotplate.cache.keys import compiler_hash, make_key
 from hotplate.cache.store import store_for
+from hotplate.codegen import Generation, Kernels
+from hotplate.collector import collector_paused
+from hotplate.module_cache import ModuleEntry
+from hotplate.passes.context import PassContext
+from hotplate.passes.pipeline import Pipeline
+from hotplate.plan.planner import plan
 from hotplate.plan.saved import Saved, SavedFormError, save
 from hotplate.report import Report
 from hotplate.settings import Settings, current
@@ -32,18 +32,24 @@ if TYPE_CHECKING:
     from hotplate.targets.base import Target
 
 
+@collector_paused()
+def prepare(target: Target) -> None:
+    """Load what nearly every compile needs, so that the first is as quick as the rest."""
+    frontend.prepare()
+    backend_for(target, strict=False).prepare()
+
+
+@collector_paused()
 def compile_program(
     program: Program, target: Target | None = None, settings: Settings | None = None
 ) -> Executable:
     """An executable for a source program, from the module cache if it is there."""
-    from hotplate.module_cache import ModuleEntry
-
     target, settings = target or host_target(), settings or current()
     platform = platform_version(target, settings)
     settings = settings.with_options(program.options)
     store = store_for(settings)
     uses_cache = settings.module_cache and store.is_persistent and not settings.dump_to
-    with _collector_paused(), Report(settings) as report:
+    with Report(settings) as report:
         module = import_program(program)
         entry = ModuleEntry(module, platform, settings.code_identity)
         _imported(module, report)
@@ -66,12 +72,13 @@ def compile_program(
         return executable
 
 
+@collector_paused()
 def compile_module(
     module: Module, target: Target | None = None, settings: Settings | None = None
 ) -> Executable:
     """An executable for a module that is already IR. Only its kernels are cached."""
     target, settings = target or host_target(), settings or current()
-    with _collector_paused(), Report(settings) as report:
+    with Report(settings) as report:
         _imported(module, report)
         executable = generate(optimise(module, target, settings, report), target, settings, report)
     return dataclasses.replace(executable, platform=platform_version(target, settings))
@@ -82,8 +89,6 @@ def import_program(program: Program) -> Module:
         from hotplate.ir.parser import parse
 
         return parse(program.code.decode())
-    from hotplate import frontend
-
     return frontend.import_program(program.code)
 
 
@@ -95,10 +100,6 @@ def _imported(module: Module, report: Report) -> None:
 
 def optimise(module: Module, target: Target, settings: Settings, report: Report) -> Module:
     """Run the passes, after which every kernel is fixed."""
-    _load_toolchain_meanwhile(target)
-    from hotplate.passes.context import PassContext
-    from hotplate.passes.pipeline import Pipeline
-
     pipeline = Pipeline.default(target.vendor)
     module = pipeline.run(module, PassContext(target, settings), report.saw_module)
     report.finished("passes")
@@ -107,9 +108,6 @@ def optimise(module: Module, target: Target, settings: Settings, report: Report)
 
 def generate(module: Module, target: Target, settings: Settings, report: Report) -> Executable:
     """Plan a fused module on this thread, while others compile the kernels that the cache lacks."""
-    from hotplate.codegen import Generation, Kernels
-    from hotplate.plan.planner import plan
-
     kernels = Kernels(module, backend_for(target, settings.strict), target, settings)
     report.finished("kernels")
     generation = Generation(kernels, store_for(settings), settings, report)
@@ -135,7 +133,7 @@ def deserialize(data: bytes, target: Target | None = None) -> Executable:
     saved = Saved(data)
     if saved.platform == platform_version(target):
         counters.add(executables_loaded=1)
-        with _collector_paused():
+        with collector_paused():
             return saved.load()
     if saved.program is None:
         raise SavedFormError(f"this executable is for {saved.platform}, and has no source program")
@@ -167,28 +165,3 @@ def platform_version(target: Target | None = None, settings: Settings | None = N
 def _platform_version(target: Target, code_identity: str) -> str:
     build = make_key("module", compiler_hash(), backend_for(target, False).identity, code_identity)
     return f"hotplate {__version__} {target.name} {build[:16]}"
-
-
-@functools.cache
-def _load_toolchain_meanwhile(target: Target) -> None:
-    """Loading needs no GIL, so it overlaps with the first passes that a process runs."""
-
-    def load() -> None:
-        with contextlib.suppress(Exception):  # The compile that needs it will report the fault.
-            backend_for(target, strict=False).load_toolchain()
-
-    with contextlib.suppress(RuntimeError):  # The interpreter may be shutting down.
-        threading.Thread(target=load, name="hotplate-toolchain").start()
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A compile makes many objects and few cycles, so collecting as it goes only wastes time."""
-    if not gc.isenabled():  # By the user, or by a compile on another thread.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

@@ -8,14 +8,15 @@ from sampling import FULL
 SQUARE = """
     import hotplate
     assert jax.jit(lambda x: x * x + 1)(np.float32([3])).item() == 10
-    heavy = ("llvmlite", "hotplate.passes", "hotplate.kernel", "scipy", "triton", "typer")
-    print(hotplate.cache_stats()["module_hits"], any(m.startswith(heavy) for m in sys.modules))
+    heavy = ("llvmlite", "scipy", "triton", "typer")
+    assert not [name for name in sys.modules if name.startswith(heavy)]
+    print(*map(hotplate.cache_stats().get, ("module_hits", "modules_compiled")))
 """
 
 
-def test_a_second_process_loads_the_executable_and_not_the_compiler(tmp_path):
+def test_a_second_process_loads_the_executable_and_compiles_nothing(tmp_path):
     default_folder = {"HOTPLATE_CACHE_DIR": None, "XDG_CACHE_HOME": str(tmp_path)}
-    assert [run_python(SQUARE, **default_folder) for _ in range(2)] == ["0 True", "1 False"]
+    assert [run_python(SQUARE, **default_folder) for _ in range(2)] == ["0 1", "1 0"]
     assert list((tmp_path / "hotplate").rglob("*.module"))
 
 

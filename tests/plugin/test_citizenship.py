@@ -79,6 +79,22 @@ def test_a_forked_child_has_threads_and_streams_of_its_own():
     assert run_python(program, JAX_NUM_CPU_DEVICES="2", HOTPLATE_THREADS="3") == "7 True"
 
 
+def test_a_child_forked_as_the_compiler_loads_or_runs_can_compile_and_collects_garbage():
+    program = """
+        import gc
+        from hotplate.process import collector_paused
+        jax.devices()
+        paused, forked = threading.Event(), threading.Event()
+        threading.Thread(target=collector_paused()(lambda: (paused.set(), forked.wait()))).start()
+        paused.wait()
+        if not (child := os.fork()):
+            os._exit(7 if gc.isenabled() and jax.jit(jnp.exp)(np.zeros(99)).sum() == 99 else 1)
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_python(program, HOTPLATE_CACHE_SIZE="0") == "7"
+
+
 def test_exit_is_clean_with_live_arrays_and_busy_daemon_threads():
     program = """
         f = jax.jit(jnp.tanh)

@@ -1,7 +1,7 @@
 """What the compiler asks of a back end.
 
 Choosing (`launches`, `routines`) is apart from generating (`emit`, `compile`), so that every key is
-known, and looked up, before any code is written or any toolchain is loaded.
+known, and looked up, before any code is written.
 """
 
 from __future__ import annotations
@@ -70,8 +70,8 @@ class Backend(Protocol):
     def routines(self, unit: Unit) -> Sequence[Unit]:
         """The shared routines that a unit calls."""
 
-    def load_toolchain(self) -> None:
-        """Do the slow imports. May be called on any thread, and more than once."""
+    def prepare(self) -> None:
+        """Load what most programs need. Anything else is loaded on first use."""
 
     def emit(self, unit: Unit) -> Source:
         """Write a unit's source."""

@@ -40,6 +40,12 @@ seen, so it is dropped once it has read this much."""
 _idle_contexts: list[tuple[ir.Context, int]] = []
 
 
+def prepare() -> None:
+    """Have a context ready for the first program."""
+    if not _idle_contexts:
+        _idle_contexts.append((_new_context(), 0))
+
+
 def import_program(code: bytes | str) -> Module:
     """The module for a portable artifact, MLIR bytecode or MLIR text."""
     try:

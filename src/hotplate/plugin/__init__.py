@@ -9,6 +9,8 @@ def initialize() -> None:
 
     platforms = (jax.config.jax_platforms or "").split(",")  # type: ignore[attr-defined]
     if PLATFORM in platforms:
-        from hotplate.plugin.registration import register
+        from hotplate.plugin.startup import loading_llvm
 
+        with loading_llvm():
+            from hotplate.plugin.registration import register
         register(platforms)

@@ -46,6 +46,7 @@ class Client:
             devices = [Device(driver, ordinal, options) for ordinal in sorted(ordinals)]
         self.devices = {device.id: device for device in devices}
         self.target = next(each for each in devices if isinstance(each, Device)).target
+        compiler.prepare(self.target)
 
     def describe(self) -> tuple[str, int, list[DeviceRecord]]:
         """The platform's version, this process, and each device's id, process, kind and handle."""

@@ -7,13 +7,14 @@ import importlib
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from hotplate.backends.cpu import linker, toolchain
 from hotplate.backends.protocol import Launch, Launches, Linked, Source, Unit
 
 if TYPE_CHECKING:
     from hotplate.kernel.form import KernelCall
     from hotplate.targets.cpu import CpuTarget
 
-# The name of a kernel's or routine's class, and its module here. Each is imported on first use.
+# The name of a kernel's or routine's class, and its module here.
 EMITTERS = {
     "Contraction": "products.launch",
     "Driver": "products.driver",
@@ -55,8 +56,6 @@ class CpuBackend:
 
     @property
     def identity(self) -> str:
-        from hotplate.backends.cpu import toolchain
-
         return f"{self.target!r} {toolchain.version()}"
 
     def launches(self, call: KernelCall, schedule: Hashable = None) -> Launches:
@@ -75,29 +74,22 @@ class CpuBackend:
         emitter = _emitter(unit.problem)
         return emitter.routines(*unit) if hasattr(emitter, "routines") else ()
 
-    def load_toolchain(self) -> None:
-        from hotplate.backends.cpu import toolchain
-
-        # The first compile at each level also pages LLVM in, and sets up a target machine.
-        for level in (1, 0):
-            toolchain.compile_object("define void @kernel() { ret void }", self.target, level)
+    def prepare(self) -> None:
+        for kind, module in EMITTERS.items():
+            if not module.startswith("sorting"):
+                _emitter_named(kind)
+        toolchain.warm_up(self.target)
 
     def emit(self, unit: Unit) -> Source:
         return _emitter(unit.problem).emit(*unit, self.target, self.strict)
 
     def compile(self, source: Source) -> bytes:
-        from hotplate.backends.cpu import toolchain
-
         return toolchain.compile_object(source.text, self.target, source.options)
 
     def assembly(self, source: Source) -> str:
-        from hotplate.backends.cpu import toolchain
-
         return toolchain.assembly(source.text, self.target, source.options)
 
     def link(self, kernels: Sequence[bytes], routines: Sequence[bytes]) -> Linked:
-        from hotplate.backends.cpu import linker
-
         image, offsets, imports = linker.link(kernels, routines)
         return Linked((image,), tuple((0, offset) for offset in offsets), tuple(imports))
 

@@ -84,6 +84,13 @@ def load() -> SimpleNamespace:
         return _functions()
 
 
+@functools.cache
+def warm_up(target: CpuTarget) -> None:
+    """The first compile at each level also pages LLVM in, and sets up a target machine."""
+    for level in (1, 0):
+        compile_object("define void @kernel() { ret void }", target, level)
+
+
 def compile_object(text: str, target: CpuTarget, level: int = 1) -> bytes:
     """A relocatable ELF object. Level 0 compiles about three times as fast, and keeps no loop's
     values in registers."""

@@ -57,7 +57,7 @@ class GpuBackend:
     def routines(self, unit: Unit) -> Sequence[Unit]:
         return ()
 
-    def load_toolchain(self) -> None:
+    def prepare(self) -> None:
         """Triton is loaded by the workers, each when it is first needed."""
 
     def emit(self, unit: Unit) -> Source:

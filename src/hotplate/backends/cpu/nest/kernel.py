@@ -18,7 +18,7 @@ from hotplate.targets.cpu import CpuTarget
 STACK_BYTES = 16384
 
 
-def emit_kernel(nest: Nest, schedule: Schedule, target: CpuTarget) -> Source:
+def emit(nest: Nest, schedule: Schedule, target: CpuTarget, strict: bool) -> Source:
     module = Module(target)
     entry = _Function(module.kernel(), nest, schedule)
     if nest.shared_bytes == 0 and not nest.large_locals:
