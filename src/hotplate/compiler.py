@@ -10,7 +10,7 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
-from hotplate import __version__, frontend
+from hotplate import __version__
 from hotplate.backends import backend_for
 from hotplate.cache import counters
 from hotplate.cache.keys import compiler_hash, make_key
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 @collector_paused()
 def prepare(target: Target) -> None:
     """Load what nearly every compile needs, so that the first is as quick as the rest."""
+    from hotplate import frontend
+
     frontend.prepare()
     backend_for(target, strict=False).prepare()
 
@@ -89,6 +91,8 @@ def import_program(program: Program) -> Module:
         from hotplate.ir.parser import parse
 
         return parse(program.code.decode())
+    from hotplate import frontend  # HLO text needs no jaxlib.
+
     return frontend.import_program(program.code)
 
 

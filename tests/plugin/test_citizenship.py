@@ -79,10 +79,10 @@ def test_a_forked_child_has_threads_and_streams_of_its_own():
     assert run_python(program, JAX_NUM_CPU_DEVICES="2", HOTPLATE_THREADS="3") == "7 True"
 
 
-def test_a_child_forked_as_the_compiler_loads_or_runs_can_compile_and_collects_garbage():
+def test_a_child_forked_during_a_compile_can_compile_and_collects_garbage():
     program = """
         import gc
-        from hotplate.process import collector_paused
+        from hotplate.collector import collector_paused
         jax.devices()
         paused, forked = threading.Event(), threading.Event()
         threading.Thread(target=collector_paused()(lambda: (paused.set(), forked.wait()))).start()

@@ -4,18 +4,19 @@ import math
 import random
 
 import pytest
-from contractions import check, rewritten
+from contractions import check, kernels, rewritten
 from native import TARGETS
 from sampling import FULL
 
 from hotplate.backends.cpu.backend import CpuBackend
+from hotplate.backends.cpu.products.pairing import Paired, paired
 from hotplate.ir import types as t
 from hotplate.ir.attributes import ConvolutionDimensions, DotDimensions, WindowDimension
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Module
 from hotplate.ir.types import ArrayType
 from hotplate.kernel.contraction_lowering import lower_contraction
-from hotplate.targets.cpu import AVX512, host_target
+from hotplate.targets.cpu import AVX512, ZEN4, host_target, runs_here
 
 TYPES = [
     *[(t.F32, t.F32)] * 6,
@@ -76,7 +77,7 @@ def finished(b, rng, x):
     return Module("test", b.build("main", [*results, x]))
 
 
-def random_dot(rng):
+def random_dot(rng, types=TYPES):
     while True:
         groups = [
             [rng.choice(EXTENTS) for _ in range(rng.choice(n))]
@@ -87,7 +88,7 @@ def random_dot(rng):
         batch, rows, columns, depth = groups
         if 1000 * math.prod(batch) <= math.prod(map(math.prod, groups)) <= 2_000_000:
             break
-    b, (dtype, result) = Builder(), rng.choice(TYPES)
+    b, (dtype, result) = Builder(), rng.choice(types)
     operands, places = [], []
     for free in (rows, columns):
         extents = [*batch, *depth, *free]
@@ -96,11 +97,11 @@ def random_dot(rng):
         places.append(tuple(map(order.index, range(len(batch) + len(depth)))))
     numbers = DotDimensions(*[p[len(batch) :] for p in places], *[p[: len(batch)] for p in places])
     product = b.dot(*operands, numbers, result)
-    return finished(b, rng, product) if product.shape else random_dot(rng)
+    return finished(b, rng, product) if product.shape else random_dot(rng, types)
 
 
-def random_convolution(rng):
-    rank, (dtype, result) = rng.choice([1, 2, 2, 2, 3]), rng.choice(TYPES[:-1])
+def random_convolution(rng, types=TYPES[:-1]):
+    rank, (dtype, result) = rng.choice([1, 2, 2, 2, 3]), rng.choice(types)
     window, sizes, outputs = [], [], []
     for _ in range(rank):
         size = rng.choice([1, 4, 7, 9, 18][: 7 - 2 * rank + 2])
@@ -113,7 +114,7 @@ def random_convolution(rng):
         )
         span = (size - 1) * holes + 1 + low + high - (w.size - 1) * dilation
         if span < 1:
-            return random_convolution(rng)
+            return random_convolution(rng, types)
         window.append(w), sizes.append(size), outputs.append((span - 1) // stride + 1)
     groups, inputs, filters = rng.choice(
         [
@@ -121,6 +122,7 @@ def random_convolution(rng):
             (1, 32, 2),
             (1, 16, 20),
             (1, 8, 1),
+            (1, 6, 33),
             (1, 1, 1),
             (2, 4, 5),
             (8, 1, 1),
@@ -159,15 +161,27 @@ def random_convolution(rng):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("generate", [random_dot, random_convolution])
 def test_random_problems(generate, target):
-    count, kernels = count_for(target, 200), 0
+    count, compiled = count_for(target, 200), 0
     for seed in range(count):
         rng = random.Random(f"{seed} {target.name}")
         try:
-            kernels += bool(check(generate(rng), target, rng.choice([None, rng.choice])))
+            compiled += bool(check(generate(rng), target, rng.choice([None, rng.choice])))
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
-    assert kernels >= count * 0.3
+    assert compiled >= count * 0.3
+
+
+@pytest.mark.skipif(not runs_here(ZEN4), reason="needs AVX-512 BF16")
+@pytest.mark.parametrize("generate", [random_dot, random_convolution])
+def test_random_problems_in_pairs(generate):
+    rng, left = random.Random(0), 600 if FULL else 60
+    while left:
+        program = generate(rng, [(t.BF16, t.F32), (t.BF16, t.BF16)])
+        found = kernels(rewritten(program, ZEN4, evaluated=False))
+        if any(isinstance(paired(kernel, ZEN4), Paired) for kernel in found):
+            check(program, ZEN4, rng.choice([None, rng.choice]))
+            left -= 1
 
 
 def test_a_depth_that_no_block_size_suits_is_scheduled():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from hotplate.ir.types import DType
@@ -39,6 +39,10 @@ class CpuTarget(Target):
     has_rounding: bool = True
     """`floor` and its like are instructions."""
     has_half_conversion: bool = True
+    has_paired_products: bool = False
+    """An instruction multiplies and adds two bf16 in each lane, as fast as one f32."""
+    extensions: str = ""
+    """LLVM's names for what the target adds to `processor`."""
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 256 * KIB
     line_bytes: int = 64
@@ -59,6 +63,10 @@ AVX512 = CpuTarget(
     "avx512", "x86_64", "x86-64-v4", _AVX512_FEATURES, vector_bytes=64, registers=32,
     has_masks=True, has_masked_moves=True, has_gather=True, l2_bytes=1024 * KIB,
 )  # fmt: skip
+ZEN4 = replace(
+    AVX512, name="zen4", requires=(*_AVX512_FEATURES, "AVX512BF16", "AVX512VBMI"),
+    has_paired_products=True, extensions="+avx512bf16",
+)  # fmt: skip
 AVX2 = CpuTarget(
     "avx2", "x86_64", "x86-64-v3", _AVX2_FEATURES, vector_bytes=32, registers=16,
     has_masked_moves=True, l2_bytes=512 * KIB,
@@ -72,7 +80,7 @@ NEON = CpuTarget(
     l1_bytes=64 * KIB, l2_bytes=512 * KIB,
 )  # fmt: skip
 
-CPU_TARGETS = {target.name: target for target in (AVX512, AVX2, BASELINE, NEON)}
+CPU_TARGETS = {target.name: target for target in (ZEN4, AVX512, AVX2, BASELINE, NEON)}
 """By name, with the best of each architecture first."""
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -80,18 +88,22 @@ _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 def runs_here(target: CpuTarget) -> bool:
     """Whether this machine, and its operating system, can run a target's code."""
-    # NumPy has already asked the processor, and loading LLVM to ask again would slow every start.
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     machine = platform.machine().lower()
     return target.architecture == _ARCHITECTURES.get(machine, machine) and all(
-        features.get(name) for name in target.requires
+        map(_has_feature, target.requires)
     )
+
+
+def _has_feature(name: str) -> bool:
+    """NumPy has already asked the processor."""
+    return bool(importlib.import_module("numpy._core._multiarray_umath").__cpu_features__.get(name))
 
 
 @functools.cache
 def host_target() -> CpuTarget:
     """The best description that this machine can run."""
     for target in CPU_TARGETS.values():
-        if runs_here(target):
+        # Pairs are known to pay only on AMD's cores. Intel's that could run them also have FP16.
+        if runs_here(target) and not (target.has_paired_products and _has_feature("AVX512FP16")):
             return target
     raise RuntimeError(f"hotplate runs on x86-64 and AArch64, and this is {platform.machine()}")

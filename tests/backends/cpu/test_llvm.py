@@ -10,7 +10,7 @@ from native import TARGETS, mapped, run_image, run_module
 from hotplate.backends.cpu import linker, toolchain
 from hotplate.backends.cpu.llvm import Module
 from hotplate.ir.types import F32, PRED, S32, S64
-from hotplate.targets.cpu import AVX2, AVX512, BASELINE, NEON, host_target, runs_here
+from hotplate.targets.cpu import AVX2, AVX512, BASELINE, NEON, ZEN4, host_target, runs_here
 
 
 def collatz_steps(n):
@@ -125,8 +125,14 @@ def test_each_target_uses_its_own_vectors(target, register):
 def test_the_host_is_the_best_target_that_it_has_every_feature_of(monkeypatch):
     if not runs_here(BASELINE):
         pytest.skip("the host is not x86-64")
-    features = dict.fromkeys(AVX512.requires, True)
+    features = dict.fromkeys((*ZEN4.requires, "AVX512FP16"), True)
     monkeypatch.setattr(np._core._multiarray_umath, "__cpu_features__", features)
-    for lost, expected in ((None, AVX512), ("AVX512BW", AVX2), ("FMA3", BASELINE)):
+    for lost, expected in (
+        (None, AVX512),
+        ("AVX512FP16", ZEN4),
+        ("AVX512BF16", AVX512),
+        ("AVX512BW", AVX2),
+        ("FMA3", BASELINE),
+    ):
         features[lost] = False
         assert host_target.__wrapped__() is expected

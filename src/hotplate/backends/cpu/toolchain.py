@@ -156,8 +156,9 @@ def _new_machine(llvm: SimpleNamespace, target: CpuTarget, level: int) -> int:
     description = llvm.GetTargetFromTriple(triple, byref(c_char_p()))
     if not description:
         raise ToolchainError(f"{version()} cannot generate code for {target.triple}")
+    processor, extensions = target.processor.encode(), target.extensions.encode()
     machine: int = llvm.CreateTargetMachine(
-        description, triple, target.processor.encode(), b"", level, b"pic", b"small", 0, 0, b""
+        description, triple, processor, extensions, level, b"pic", b"small", 0, 0, b""
     )
     return machine
 

@@ -11,5 +11,6 @@ same few serve any layout, and a convolution needs no copy of its input:
                 multiply, keeping a tile in registers    tiles.py
                 after the last block, run the epilogue   epilogue.py
 
-`schedule.py` makes the choices, and `launch.py` writes them down for `driver.py`.
+`schedule.py` makes the choices, and `launch.py` writes them down for `driver.py`. Before that,
+`pairing.py` may halve the depth of a bf16 product.
 """

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products import schedule as choices
 from hotplate.backends.cpu.products.orientation import orientations, walk_of
+from hotplate.backends.cpu.products.pairing import Paired, paired
 from hotplate.backends.cpu.products.records import Grid, Header, Packing, Placement
 from hotplate.backends.cpu.products.routines import Access, Entry, Finish, Multiply, Pack
 from hotplate.backends.cpu.products.schedule import Schedule, even_block, round_up
 from hotplate.backends.protocol import Launch, Unit
-from hotplate.kernel.contraction import Contraction, Dimension, size_of
+from hotplate.ir.types import BF16
+from hotplate.kernel.contraction import Dimension, size_of
 from hotplate.kernel.form import KernelCall
 from hotplate.targets.cpu import CpuTarget
 
@@ -24,11 +26,11 @@ _NO_PANELS = 40
 
 
 def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
-    return choices.default(call.kernel, target)
+    return choices.default(paired(call.kernel, target), target)
 
 
 def candidates(call: KernelCall, target: CpuTarget) -> list[Schedule]:
-    return choices.candidates(call.kernel, target)
+    return choices.candidates(paired(call.kernel, target), target)
 
 
 def launch(call: KernelCall, schedule: Schedule, target: CpuTarget) -> Launch:
@@ -43,8 +45,7 @@ def launch(call: KernelCall, schedule: Schedule, target: CpuTarget) -> Launch:
 
 class _Writer:
     def __init__(self, call: KernelCall, schedule: Schedule, target: CpuTarget) -> None:
-        self.problem: Contraction = call.kernel
-        problem = self.problem
+        self.problem = problem = paired(call.kernel, target)
         self.schedule, self.target = schedule, target
         way = orientations(problem)[schedule.orientation]
         self.cycles = choices.cycles(problem, way, schedule, target)
@@ -101,10 +102,13 @@ class _Writer:
         problem, way, schedule = self.problem, self.way, self.schedule
         lhs, rhs, wide = problem.arrays[way.lhs].dtype, problem.arrays[way.rhs].dtype, self.working
         pack_lhs = pack_rhs = finish = None
+        in_pairs = isinstance(problem, Paired)
         if schedule.pack_lhs:
-            pack_lhs, lhs = Pack(way.lhs_copying(self.lanes)[0], lhs, wide), wide
+            copying = way.lhs_copying(self.lanes)[0]
+            pack_lhs, lhs = Pack(copying, lhs, wide, in_pairs and lhs is not wide), wide
         if schedule.pack_rhs:
-            pack_rhs, rhs = Pack(choices.rhs_copying(way, schedule, self.lanes), rhs, wide), wide
+            copying = choices.rhs_copying(way, schedule, self.lanes)
+            pack_rhs, rhs = Pack(copying, rhs, wide, in_pairs and rhs is not wide), wide
         epilogue = problem.epilogue
         if not (self.sums_output and (self.addend or epilogue.outputs == (epilogue.product,))):
             accesses = tuple(map(self.access, range(2, len(problem.arrays))))
@@ -112,7 +116,7 @@ class _Writer:
                 epilogue, accesses, self.target.has_masks or self.columns % self.lanes != 0
             )
         multiply = Multiply(
-            way.form, *schedule[1:3], lhs, rhs, wide, problem.accumulator, self.ragged
+            way.form, *schedule[1:3], lhs, rhs, wide, problem.accumulator, self.ragged, in_pairs
         )
         maxima = tuple(problem.arrays[problem.first_output + i].argument for i in epilogue.maxima)
         return Entry((multiply, pack_lhs, pack_rhs, finish), maxima)
@@ -132,9 +136,7 @@ class _Writer:
         elif schedule.pack_rhs:
             line = self.width * self.size
             panel_stride, shift = line * schedule.block_depth, self.width.bit_length() - 1
-            rhs_packing = self.put(
-                Packing(line, shift, panel_stride, self.walk([(_ENDLESS, line)]))
-            )
+            rhs_packing = self.packing(way.rhs, line, shift, panel_stride, line)
         grids = self.grids()
         return Header(
             rows=self.rows,
@@ -202,12 +204,17 @@ class _Writer:
         size, lanes, depth = self.size, self.lanes, self.schedule.block_depth
         if self.way.lhs_copying(lanes)[1]:
             line = (depth | lanes) * size  # An odd number of vectors spreads rows over the cache.
-            packing = Packing(line, _NO_PANELS, 0, self.walk([(_ENDLESS, size)]))
-            return self.put(packing), True, self.walk([(_ENDLESS, line)])
+            packing = self.packing(self.way.lhs, line, _NO_PANELS, 0, size)
+            return packing, True, self.walk([(_ENDLESS, line)])
         line = lanes * size
         panel = line * (depth + 1)
-        packing = Packing(line, lanes.bit_length() - 1, panel, self.walk([(_ENDLESS, line)]))
-        return self.put(packing), False, self.walk([(_ENDLESS, panel), (lanes, size)])
+        packing = self.packing(self.way.lhs, line, lanes.bit_length() - 1, panel, line)
+        return packing, False, self.walk([(_ENDLESS, panel), (lanes, size)])
+
+    def packing(self, operand: int, line: int, shift: int, panel: int, depth_stride: int) -> int:
+        problem = self.problem
+        partner = problem.partners[operand] * BF16.itemsize if isinstance(problem, Paired) else 0
+        return self.put(Packing(line, shift, panel, self.walk([(_ENDLESS, depth_stride)]), partner))
 
     def sum_rows(self) -> int:
         """Sums that no later block of the depth adds to need only one strip's memory."""

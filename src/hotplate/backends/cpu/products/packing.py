@@ -6,13 +6,15 @@ the block hold anything: they only ever reach sums that are thrown away.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from hotplate.backends.cpu import elementwise
 from hotplate.backends.cpu.llvm import Module, Pointer, Value
-from hotplate.backends.cpu.products.loops import Fields, beside, each_vector, load_as
+from hotplate.backends.cpu.products.loops import Fields, beside, each_vector
 from hotplate.backends.cpu.products.records import Packing
 from hotplate.backends.cpu.products.routines import ACROSS_RUN, Pack
 from hotplate.backends.protocol import Source
-from hotplate.ir.types import S64, U8
+from hotplate.ir.types import S64, U8, U16, U32
 from hotplate.targets.cpu import CpuTarget
 
 
@@ -33,6 +35,7 @@ class _Block:
         layout = Fields(b, Packing, b.parameters[0])
         self.outer_stride, self.panel_stride = layout.outer_stride, layout.panel_stride
         self.shift = layout.shift
+        self.partner = layout.partner if pack.pairing else None
         self.packed: Pointer = b.parameters[1]
         self.outer: Pointer = b.parameters[2]
         self.outer_count: Value = b.parameters[3]
@@ -45,7 +48,8 @@ class _Block:
             line = b.load_pointer(self.outer, outer, U8)
 
             def copy(inner: Value, mask: Value | None) -> None:
-                value = load_as(b, self.element(line, inner), self.dtype, self.lanes, mask)
+                place = [self.element(line, inner)]
+                value = self.read(place, lambda x: b.load(x, self.lanes, mask), b.concatenate)
                 b.store(self.place(outer, inner), value)
 
             each_vector(b, self.inner_count, self.lanes, copy, ragged=True)
@@ -59,9 +63,9 @@ class _Block:
         ):
             outer = b.minimum(step, self.outer_count - ACROSS_RUN)
             line = b.load_pointer(self.outer, outer, U8)
-            runs = [b.load(self.element(line, inner, i), ACROSS_RUN) for i in range(lanes)]
+            runs = [self.element(line, inner, i) for i in range(lanes)]
             vectors = [
-                elementwise.convert(b.concatenate(runs[i::ACROSS_RUN]), self.dtype)
+                self.read(runs[i::ACROSS_RUN], lambda x: b.load(x, ACROSS_RUN), b.concatenate)
                 for i in range(ACROSS_RUN)
             ]
             for width in (1, 2):
@@ -87,8 +91,22 @@ class _Block:
             b.loop(0, self.outer_count, nonempty=True) as outer,
         ):
             line = b.load_pointer(self.outer, outer, U8)
-            values = b.pack([b.load(self.element(line, inner, i)) for i in range(self.lanes)])
-            b.store(self.place(outer, inner), elementwise.convert(values, self.dtype))
+            places = [self.element(line, inner, i) for i in range(self.lanes)]
+            b.store(self.place(outer, inner), self.read(places, b.load, b.pack))
+
+    def read(
+        self,
+        places: Sequence[Pointer],
+        load: Callable[[Pointer], Value],
+        join: Callable[[Sequence[Value]], Value],
+    ) -> Value:
+        """A vector of the working type, joined from what is loaded at some places."""
+        first = join([load(place) for place in places])
+        if self.partner is None:
+            return elementwise.convert(first, self.dtype)
+        second = join([load(beside(self.b, x, self.partner, self.source)) for x in places])
+        low, high = (half.view(U16).to(U32) for half in (first, second))
+        return (high << 16 | low).view(self.dtype)
 
     def element(self, line: Pointer, inner: Value, lane: int = 0) -> Pointer:
         entry = beside(self.b, self.inner + inner, 8 * lane, S64)

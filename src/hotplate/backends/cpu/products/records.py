@@ -37,6 +37,8 @@ class Packing(NamedTuple, Generic[T]):
     panel_stride: T
     depth: T
     """The walk of the packed block's depth."""
+    partner: T
+    """In the source, from a pair's first element to its second."""
 
 
 class Header(NamedTuple, Generic[T]):

@@ -43,11 +43,14 @@ class Multiply:
     accumulator: DType
     ragged: bool
     """Whether an operand may end within a tile's vectors."""
+    paired: bool = False
+    """Whether each f32 of the operands is two bf16."""
 
     @property
     def symbol(self) -> str:
         types = f"{self.lhs}_{self.rhs}_{self.working}_{self.accumulator}"
-        return f"multiply_{self.form}_{self.rows}x{self.vectors}_{types}{'_ragged' * self.ragged}"
+        traits = "_ragged" * self.ragged + "_paired" * self.paired
+        return f"multiply_{self.form}_{self.rows}x{self.vectors}_{types}{traits}"
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,12 @@ class Pack:
     copying: Copying
     source: DType
     working: DType
+    pairing: bool = False
+    """Whether to join each bf16 with its partner, instead of converting it."""
 
     @property
     def symbol(self) -> str:
-        return f"pack_{self.copying}_{self.source}_{self.working}"
+        return f"pack_{self.copying}_{self.source}_{self.working}{'_pairing' * self.pairing}"
 
 
 @dataclass(frozen=True)

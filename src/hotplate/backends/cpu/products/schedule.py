@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products.orientation import FEW_ROWS, Orientation, orientations
+from hotplate.backends.cpu.products.pairing import Paired
 from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Copying, Form
 from hotplate.ir.types import F32, S32, DType
 from hotplate.kernel.contraction import Contraction, size_of
@@ -106,7 +107,7 @@ def fitted(problem: Contraction, way: Orientation, wish: Schedule, target: CpuTa
     width = tile_columns(way.form, wish.tile_vectors, lanes)
     wish = wish._replace(
         pack_lhs=(way.form == "outer" and wish.pack_lhs) or _must_pack_lhs(problem, way),
-        pack_rhs=way.form != "inner" and (wish.pack_rhs or not way.is_rhs_direct),
+        pack_rhs=way.form != "inner" and (wish.pack_rhs or _must_pack_rhs(problem, way)),
     )
     deepest = records.MOST_CHANNEL_DEPTH if way.form == "channels" else records.MOST_ENTRIES
     if working_type(problem, way) is not problem.accumulator:
@@ -151,6 +152,11 @@ def _must_pack_lhs(problem: Contraction, way: Orientation) -> bool:
     if way.form == "outer":
         return problem.arrays[way.lhs].dtype is not problem.accumulator
     return way.form == "inner" and not way.is_contiguous_in_depth(way.lhs)
+
+
+def _must_pack_rhs(problem: Contraction, way: Orientation) -> bool:
+    unpaired = isinstance(problem, Paired) and problem.arrays[way.rhs].dtype is not F32
+    return unpaired or not way.is_rhs_direct
 
 
 def _can_stack(way: Orientation, schedule: Schedule) -> bool:

@@ -9,7 +9,7 @@ from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products.loops import Fields, beside, each_vector, load_as
 from hotplate.backends.cpu.products.routines import INNER_COLUMNS, Multiply
 from hotplate.backends.protocol import Source
-from hotplate.ir.types import S64, U8, DType
+from hotplate.ir.types import BF16, S64, U8, DType
 from hotplate.targets.cpu import CpuTarget
 
 Masks = Sequence[Value | None]
@@ -148,7 +148,16 @@ class _Strip:
         self, sums: Sequence[Variable[Value]], left: Sequence[Value], right: Sequence[Value]
     ) -> None:
         for total, x, y in zip(sums, left, right):
-            total.value = x * y + total.value if self.strict else self.b.fma(x, y, total.value)
+            if self.tile.paired:
+                total.value = self.add_pairs(total.value, x, y)
+            else:
+                total.value = x * y + total.value if self.strict else self.b.fma(x, y, total.value)
+
+    def add_pairs(self, total: Value, *factors: Value) -> Value:
+        b, halves = self.b, f"<{2 * total.lanes} x bfloat>"  # The builder holds bf16 as integers.
+        x, y = (b.instruction(f"bitcast {each} to {halves}", BF16).name for each in factors)
+        call = f"@llvm.x86.avx512bf16.dpbf16ps.512({total}, {halves} {y}, {halves} {x})"
+        return b.instruction(f"call {total.type} {call}", total.dtype, total.lanes)
 
     def keep(self, sums: Sequence[Sequence[Variable[Value]]], column: Value, masks: Masks) -> None:
         """Stores a tile, added to an addend or to the sums of earlier blocks.
