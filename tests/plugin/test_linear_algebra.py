@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from against_xla import check_against_xla
 from jax.lax import linalg
+from processes import run_python
 from sampling import FULL, sample
+
+from hotplate.runtime.library import fourier
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -103,3 +106,23 @@ def test_a_routine_that_is_called_by_name():
     np.testing.assert_allclose(np.triu(np.asarray(packed).T), np.linalg.qr(a, "r"), atol=1e-5)
     with pytest.raises(jax.errors.JaxRuntimeError, match="cannot take these arrays"):
         jax.ffi.ffi_call("lapack_dgeqrf_ffi", (a, a[0]))(a)[0].block_until_ready()
+
+
+@pytest.mark.parametrize("kind", ["FFT", "IFFT", "RFFT", "IRFFT"])
+def test_scipys_extension_and_its_package_transform_alike(kind):
+    x = matrices("float32" if kind == "RFFT" else "complex64", 3, 4, 7)
+    lengths = (4, 13 if kind == "IRFFT" else 7)
+    expected = getattr(np.fft, f"{kind.lower()}n")(x, lengths, (1, 2))
+    for way in fourier._direct, fourier._through_package:
+        result = np.empty_like(expected)
+        way(kind, lengths, (1, 2), 1)(x, result)
+        np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+def test_a_transform_neither_imports_scipys_package_nor_spoils_it():
+    program = """
+        assert jnp.fft.fft(np.ones(4))[0] == 4 and "scipy.fft" not in sys.modules
+        import scipy.fft
+        print(scipy.fft.fft(np.ones(4))[0].real)
+    """
+    assert run_python(program) == "4.0"

@@ -1,36 +1,73 @@
-"""Fourier transforms over the last dimensions of an array, by SciPy."""
+"""Fourier transforms over the last dimensions of an array, by SciPy.
+
+`scipy.fft` takes longer to import than most programs take to compile, and cannot write its result
+in place. So we call the extension behind it, and the package only if that has moved.
+"""
 
 from __future__ import annotations
 
-import scipy.fft
+import functools
+import importlib.machinery
+import importlib.util
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
 
 from hotplate import settings
 from hotplate.ir import configs
 from hotplate.plan.executable import LibraryCall
 from hotplate.runtime.library.memory import Function, view
 
-_TRANSFORMS = {
-    b"FFT": scipy.fft.fftn,
-    b"IFFT": scipy.fft.ifftn,
-    b"RFFT": scipy.fft.rfftn,
-    b"IRFFT": scipy.fft.irfftn,
-}
+_EXTENSIONS = ("scipy.fft._duccfft.pyduccfft", "scipy.fft._pocketfft.pypocketfft")
+_UNSCALED, _DIVIDED_BY_LENGTH = 0, 2
 _SMALLEST_THREADED = 1 << 15
+
+Transform = Callable[[Any, Any], object]
+"""Writes the transform of one array into another, which may be the same."""
 
 
 def bind(thunk: LibraryCall) -> Function:
     config = configs.decode(thunk.config)
     (operand,), (result,) = thunk.operand_types, thunk.result_types
-    transform, rank = _TRANSFORMS[config["type"]], int(config["rank"])
-    options = {
-        "s": (result if config["type"] == b"IRFFT" else operand).shape[-rank:],
-        "axes": tuple(range(-rank, 0)),
-        "overwrite_x": thunk.reads == thunk.writes,
-        "workers": settings.current().thread_count if result.size >= _SMALLEST_THREADED else 1,
-    }
+    kind, rank = config["type"].decode(), int(config["rank"])
+    lengths = (result if kind == "IRFFT" else operand).shape[-rank:]
+    axes = tuple(range(result.rank - rank, result.rank))
+    threads = settings.current().thread_count if result.size >= _SMALLEST_THREADED else 1
+    transform = (_direct if _extension() else _through_package)(kind, lengths, axes, threads)
+    return lambda _, addresses: transform(view(addresses[0], operand), view(addresses[1], result))
 
-    def call(partition: int, addresses: tuple[int, ...]) -> None:
-        # When the transform was done in place, NumPy sees that there is nothing to copy.
-        view(addresses[1], result)[...] = transform(view(addresses[0], operand), **options)
 
-    return call
+def _direct(kind: str, lengths: tuple[int, ...], axes: tuple[int, ...], threads: int) -> Transform:
+    name = {"RFFT": "r2c", "IRFFT": "c2r"}.get(kind, "c2c")
+    function, forward = getattr(_extension(), name), not kind.startswith("I")
+    last = lengths[-1:] if kind == "IRFFT" else ()
+    options = axes, *last, forward, _UNSCALED if forward else _DIVIDED_BY_LENGTH
+    return lambda x, result: function(x, *options, result, threads)
+
+
+def _through_package(
+    kind: str, lengths: tuple[int, ...], axes: tuple[int, ...], threads: int
+) -> Transform:
+    import scipy.fft
+
+    function = getattr(scipy.fft, f"{kind.lower()}n")
+
+    def transform(x: Any, result: Any) -> None:
+        result[...] = function(x, lengths, axes, workers=threads)
+
+    return transform
+
+
+@functools.cache
+def _extension() -> ModuleType | None:
+    scipy = importlib.util.find_spec("scipy")
+    assert scipy and scipy.origin, "hotplate depends on SciPy"
+    for name in _EXTENSIONS:
+        folder = os.path.join(os.path.dirname(scipy.origin), *name.split(".")[1:-1])
+        spec = importlib.machinery.PathFinder.find_spec(name, [folder])
+        if spec and spec.loader:
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+    return None

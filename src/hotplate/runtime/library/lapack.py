@@ -202,9 +202,8 @@ def bind(thunk: LibraryCall) -> tuple[int, bytes]:
             workspace += -(-(x.size or 1) * x.dtype.itemsize // 64) * 64
         else:
             records.append(_ARGUMENT.pack(_CONSTANT, 0, 0, _bytes(x)))
-    parallel = (
-        batch > 1 and matrices.size >= _SMALLEST_PARALLEL_WORK and size <= _SELF_THREADED_SIZE
-    )
+    is_serial = size <= _SELF_THREADED_SIZE or name.endswith("gtsv")
+    parallel = batch > 1 and matrices.size >= _SMALLEST_PARALLEL_WORK and is_serial
     return address, struct.pack("4q", batch, workspace, parallel, len(records)) + b"".join(records)
 
 
