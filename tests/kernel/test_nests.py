@@ -45,6 +45,8 @@ def shifted_recurrence(x):
 
 
 CASES = {
+    "records of 16": (lambda x: jnp.tanh(x.mT) * x.sum(1)[..., None], (100, 4, 4)),
+    "records of 12": (lambda x: jnp.tanh(x.mT) * x.sum(1)[..., None], (100, 3, 4)),
     "map": (lambda x, y: jnp.tanh(x) * y + 2, (67, 129), (67, 129)),
     "long map": (lambda x: x * x, (100_003,)),
     "scalar": (lambda x: x + 1, ()),

@@ -51,14 +51,37 @@ class Memory:
     def load_record(self, first: Address) -> list[Value]:
         """A vector for each field, where the lanes' records follow one another."""
         pointer, lanes, size, _ = first
-        whole = self.b.load(pointer, lanes * size)
-        return [self.b.shuffle(whole, range(field, lanes * size, size)) for field in range(size)]
+        return self._fields([self.b.load(pointer + i * lanes, lanes) for i in range(size)])
 
     def store_record(self, first: Address, fields: list[Value]) -> None:
-        b, (pointer, lanes, size, _) = self.b, first
-        whole = b.concatenate([b.splat(field, lanes) for field in fields])
-        order = [field * lanes + lane for lane in range(lanes) for field in range(size)]
-        b.store(pointer, b.shuffle(whole, order))
+        b, (pointer, lanes, _, _) = self.b, first
+        for i, vector in enumerate(self._records([b.splat(field, lanes) for field in fields])):
+            b.store(pointer + i * lanes, vector)
+
+    # LLVM is slow to split one wide shuffle, and does it badly, so even sizes go by halves.
+
+    def _fields(self, vectors: list[Value]) -> list[Value]:
+        b, size, lanes = self.b, len(vectors), vectors[0].lanes
+        if size % 2:
+            whole = b.concatenate(vectors)
+            return [b.shuffle(whole, range(field, lanes * size, size)) for field in range(size)]
+        pairs = list(zip(vectors[::2], vectors[1::2]))
+        halves = [
+            self._fields([b.shuffle(x, range(parity, 2 * lanes, 2), y) for x, y in pairs])
+            for parity in (0, 1)
+        ]
+        return [field for pair in zip(*halves) for field in pair]
+
+    def _records(self, fields: list[Value]) -> list[Value]:
+        b, size, lanes = self.b, len(fields), fields[0].lanes
+        ways = size if size % 2 else 2
+        order = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
+        parts = [order[start : start + lanes] for start in range(0, len(order), lanes)]
+        if size % 2:
+            whole = b.concatenate(fields)
+            return [b.shuffle(whole, part) for part in parts]
+        halves = zip(self._records(fields[::2]), self._records(fields[1::2]))
+        return [b.shuffle(x, part, y) for x, y in halves for part in parts]
 
     def _reversed(self, value: Value) -> Value:
         return self.b.shuffle(value, range(value.lanes - 1, -1, -1))
