@@ -1,11 +1,15 @@
 """The simplifier, as text in and opcodes out. `transform` also compares values with the input's."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hlo import assert_same_values, assert_unchanged, opcodes, transform
 
+from hotplate.frontend import import_program
 from hotplate.ir.builder import Builder, trace
 from hotplate.ir.graph import Module
+from hotplate.ir.rewriting import CONTROL, computations
 from hotplate.ir.types import F32, S32, ArrayType
 from hotplate.passes.hoist import hoist
 from hotplate.passes.simplify import simplify
@@ -248,3 +252,20 @@ def test_side_effects_are_neither_merged_nor_removed():
     call = 'f32[4,6] custom-call(x), custom_call_target="log", custom_call_has_side_effect=true'
     text = f"{X} a = {call} b = {call} r = f32[4,6] negate(x)"
     assert opcodes(transform(simplify, text, evaluated=False))["custom-call"] == 2
+
+
+def test_jaxs_own_functions_take_the_line_of_each_call():
+    def f(x):
+        places = jnp.searchsorted(x, x)
+        once = jnp.fft.fft(places)
+        return jnp.fft.fft(once.real * x)
+
+    text = jax.jit(f).lower(np.ones(99, np.float32)).as_text(debug_info=True)
+    module = transform(simplify, import_program(text), evaluated=False)
+    ops = [op for part in computations(module.entry, CONTROL) for op in part.ops]
+    lines = [
+        (op.opcode, op.location.resolve().line - f.__code__.co_firstlineno)
+        for op in ops
+        if op.opcode in ("gather", "fft")
+    ]
+    assert lines == [("gather", 1), ("fft", 2), ("fft", 3)]

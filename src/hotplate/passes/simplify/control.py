@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hotplate.ir.graph import Computation, Op
+from hotplate.ir.builder import Builder
+from hotplate.ir.graph import Computation, Location, Op
 from hotplate.ir.opcodes import ELEMENTWISE
-from hotplate.ir.rewriting import Replacement, inline, with_attrs
+from hotplate.ir.rewriting import Replacement, Rewrite, inline, map_called, rebuild, with_attrs
 from hotplate.ir.types import TOKEN, leaves
 from hotplate.passes.simplify.engine import Rules, Simplifier
 from hotplate.passes.simplify.folding import MOST_ELEMENTS
@@ -42,7 +43,21 @@ def element_of_bundle(b: Simplifier, op: Op) -> Replacement:
 
 @RULES.on("call")
 def inline_call(b: Simplifier, op: Op) -> Replacement:
-    return inline(b, b.session.callee(op.attrs["to_apply"]), op.operands)
+    callee = op.attrs["to_apply"]
+    at_call = _locating_at(op.location) if b.session.lacks_lines(callee) else None
+    return inline(b, b.session.callee(callee), op.operands, at_call)
+
+
+def _locating_at(location: Location | None) -> Rewrite:
+    """JAX's own jitted functions name no line of the user's, so they take that of their call."""
+
+    def locate(b: Builder, op: Op) -> Op:
+        b.location = op.location = location
+        if op.opcode not in ("conditional", "while"):
+            return op
+        return b.insert(map_called(op, lambda part: rebuild(part, locate)))
+
+    return locate
 
 
 @RULES.on("conditional")

@@ -7,6 +7,7 @@ builds its replacement with the same builder, which simplifies that in turn.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -20,6 +21,7 @@ from hotplate.ir.rewriting import (
     CALLERS,
     CONTROL,
     Replacement,
+    computations,
     has_side_effect,
     inline,
     map_called,
@@ -67,6 +69,7 @@ class Session:
         """Bodies and branches that cannot be improved without news about their arguments."""
         self._callees: dict[Computation, Computation | None] = {}
         self._combiners: dict[Hashable, Computation] = {}
+        self.lacks_lines = functools.cache(_lacks_lines)
 
     def simplify(
         self,
@@ -150,6 +153,12 @@ class Simplifier(Builder):
 
     def _empty(self, type_: ArrayType) -> Op:
         return self.constant(np.zeros(type_.shape, type_.dtype.numpy))
+
+
+def _lacks_lines(function: Computation) -> bool:
+    located = (op.location for c in computations(function, CONTROL) for op in c.ops)
+    sources = (location.resolve() for location in located if location)
+    return not any(source and source.file for source in sources)
 
 
 def _bundle(op: Op, values: Sequence[Op]) -> Op:
