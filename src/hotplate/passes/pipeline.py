@@ -30,6 +30,7 @@ from hotplate.passes.products.lookups import multiply_tables
 from hotplate.passes.products.prepare import prepare_products
 from hotplate.passes.products.rewrite import rewrite_products
 from hotplate.passes.products.weights import pack_weights
+from hotplate.passes.ranks import lower_ranks
 from hotplate.passes.simplify import simplify
 from hotplate.passes.sink import sink
 from hotplate.passes.tiling import tile_chains
@@ -70,6 +71,7 @@ PASSES: list[Pass] = [
     Pass("expand", expand),
     Pass("simplify", simplify),
     Pass("split-complex", split_complex),
+    Pass("lower-ranks", lower_ranks),
     Pass("hoist", hoist),
     Pass("sink", sink),
     # Offload.
