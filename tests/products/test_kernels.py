@@ -3,13 +3,14 @@
 import math
 import random
 
+import numpy as np
 import pytest
 from contractions import check, kernels, rewritten
 from native import TARGETS
 from sampling import FULL
 
 from hotplate.backends.cpu.backend import CpuBackend
-from hotplate.backends.cpu.products.pairing import Paired, paired
+from hotplate.backends.cpu.products.bunching import Bunched, bunched
 from hotplate.ir import types as t
 from hotplate.ir.attributes import ConvolutionDimensions, DotDimensions, WindowDimension
 from hotplate.ir.builder import Builder
@@ -174,14 +175,28 @@ def test_random_problems(generate, target):
 
 @pytest.mark.skipif(not runs_here(ZEN4), reason="needs AVX-512 BF16")
 @pytest.mark.parametrize("generate", [random_dot, random_convolution])
-def test_random_problems_in_pairs(generate):
-    rng, left = random.Random(0), 600 if FULL else 60
+@pytest.mark.parametrize("types", [[(t.BF16, t.F32), (t.BF16, t.BF16)], [(t.S8, t.S32)]])
+def test_random_problems_in_bunches(generate, types):
+    rng, left = random.Random(0), 600 if FULL else 40
     while left:
-        program = generate(rng, [(t.BF16, t.F32), (t.BF16, t.BF16)])
+        program = generate(rng, types)
         found = kernels(rewritten(program, ZEN4, evaluated=False))
-        if any(isinstance(paired(kernel, ZEN4), Paired) for kernel in found):
+        if any(isinstance(bunched(kernel, ZEN4), Bunched) for kernel in found):
             check(program, ZEN4, rng.choice([None, rng.choice]))
             left -= 1
+
+
+@pytest.mark.parametrize("types", ["u8 s8", "s8 u8", "s8 s8", "u8 u8"])
+@pytest.mark.parametrize(("rows", "columns"), [(19, 200), (200, 19)])
+def test_bytes_of_either_sign_over_their_whole_range(types, rows, columns):
+    b, generator = Builder(), np.random.default_rng(0)
+    shapes = (rows, 1200), (1200, columns)
+    arrays = [ArrayType(t.DTYPES[name], shape) for name, shape in zip(types.split(), shapes)]
+    wide = [b.convert(x, t.S32) for x in [b.parameter(array) for array in arrays]]
+    product = b.dot(*wide, DotDimensions((1,), (0,)), t.S32)
+    inputs = [generator.integers(256, size=x.shape).astype(x.dtype.numpy) for x in arrays]
+    (kernel,) = check(Module("test", b.build("main", [product])), host_target(), inputs=inputs)
+    assert isinstance(bunched(kernel, ZEN4), Bunched) == (types != "u8 u8")
 
 
 def test_a_depth_that_no_block_size_suits_is_scheduled():

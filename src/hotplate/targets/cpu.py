@@ -39,8 +39,8 @@ class CpuTarget(Target):
     has_rounding: bool = True
     """`floor` and its like are instructions."""
     has_half_conversion: bool = True
-    has_paired_products: bool = False
-    """An instruction multiplies and adds two bf16 in each lane, as fast as one f32."""
+    has_dot_products: bool = False
+    """Instructions multiply and add two bf16, or four bytes, in each lane, as fast as one f32."""
     extensions: str = ""
     """LLVM's names for what the target adds to `processor`."""
     l1_bytes: int = 32 * KIB
@@ -64,8 +64,8 @@ AVX512 = CpuTarget(
     has_masks=True, has_masked_moves=True, has_gather=True, l2_bytes=1024 * KIB,
 )  # fmt: skip
 ZEN4 = replace(
-    AVX512, name="zen4", requires=(*_AVX512_FEATURES, "AVX512BF16", "AVX512VBMI"),
-    has_paired_products=True, extensions="+avx512bf16",
+    AVX512, name="zen4", requires=(*_AVX512_FEATURES, "AVX512BF16", "AVX512VBMI", "AVX512VNNI"),
+    has_dot_products=True, extensions="+avx512bf16,+avx512vnni",
 )  # fmt: skip
 AVX2 = CpuTarget(
     "avx2", "x86_64", "x86-64-v3", _AVX2_FEATURES, vector_bytes=32, registers=16,
@@ -103,7 +103,7 @@ def _has_feature(name: str) -> bool:
 def host_target() -> CpuTarget:
     """The best description that this machine can run."""
     for target in CPU_TARGETS.values():
-        # Pairs are known to pay only on AMD's cores. Intel's that could run them also have FP16.
-        if runs_here(target) and not (target.has_paired_products and _has_feature("AVX512FP16")):
+        # The bf16 instruction is known to pay only on AMD's cores. Intel's recent ones have FP16.
+        if runs_here(target) and not (target.has_dot_products and _has_feature("AVX512FP16")):
             return target
     raise RuntimeError(f"hotplate runs on x86-64 and AArch64, and this is {platform.machine()}")

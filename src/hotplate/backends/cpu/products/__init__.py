@@ -12,5 +12,5 @@ same few serve any layout, and a convolution needs no copy of its input:
                 after the last block, run the epilogue   epilogue.py
 
 `schedule.py` makes the choices, and `launch.py` writes them down for `driver.py`. Before that,
-`pairing.py` may halve the depth of a bf16 product.
+`bunching.py` may shorten the depth of a product of bf16 or bytes.
 """

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 
 from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products import schedule as choices
+from hotplate.backends.cpu.products.bunching import Bunched, bunched
 from hotplate.backends.cpu.products.orientation import orientations, walk_of
-from hotplate.backends.cpu.products.pairing import Paired, paired
 from hotplate.backends.cpu.products.records import Grid, Header, Packing, Placement
 from hotplate.backends.cpu.products.routines import Access, Entry, Finish, Multiply, Pack
 from hotplate.backends.cpu.products.schedule import Schedule, even_block, round_up
 from hotplate.backends.protocol import Launch, Unit
-from hotplate.ir.types import BF16
+from hotplate.ir.types import DType
 from hotplate.kernel.contraction import Dimension, size_of
 from hotplate.kernel.form import KernelCall
 from hotplate.targets.cpu import CpuTarget
@@ -26,11 +26,11 @@ _NO_PANELS = 40
 
 
 def schedule(call: KernelCall, target: CpuTarget) -> Schedule:
-    return choices.default(paired(call.kernel, target), target)
+    return choices.default(bunched(call.kernel, target), target)
 
 
 def candidates(call: KernelCall, target: CpuTarget) -> list[Schedule]:
-    return choices.candidates(paired(call.kernel, target), target)
+    return choices.candidates(bunched(call.kernel, target), target)
 
 
 def launch(call: KernelCall, schedule: Schedule, target: CpuTarget) -> Launch:
@@ -45,7 +45,7 @@ def launch(call: KernelCall, schedule: Schedule, target: CpuTarget) -> Launch:
 
 class _Writer:
     def __init__(self, call: KernelCall, schedule: Schedule, target: CpuTarget) -> None:
-        self.problem = problem = paired(call.kernel, target)
+        self.problem = problem = bunched(call.kernel, target)
         self.schedule, self.target = schedule, target
         way = orientations(problem)[schedule.orientation]
         self.cycles = choices.cycles(problem, way, schedule, target)
@@ -102,13 +102,15 @@ class _Writer:
         problem, way, schedule = self.problem, self.way, self.schedule
         lhs, rhs, wide = problem.arrays[way.lhs].dtype, problem.arrays[way.rhs].dtype, self.working
         pack_lhs = pack_rhs = finish = None
-        in_pairs = isinstance(problem, Paired)
+        bunches: tuple[DType, ...] = ()
+        if isinstance(problem, Bunched):
+            bunches = problem.elements[way.lhs], problem.elements[way.rhs]
         if schedule.pack_lhs:
             copying = way.lhs_copying(self.lanes)[0]
-            pack_lhs, lhs = Pack(copying, lhs, wide, in_pairs and lhs is not wide), wide
+            pack_lhs, lhs = Pack(copying, lhs, wide, bool(bunches) and lhs is not wide), wide
         if schedule.pack_rhs:
             copying = choices.rhs_copying(way, schedule, self.lanes)
-            pack_rhs, rhs = Pack(copying, rhs, wide, in_pairs and rhs is not wide), wide
+            pack_rhs, rhs = Pack(copying, rhs, wide, bool(bunches) and rhs is not wide), wide
         epilogue = problem.epilogue
         if not (self.sums_output and (self.addend or epilogue.outputs == (epilogue.product,))):
             accesses = tuple(map(self.access, range(2, len(problem.arrays))))
@@ -116,7 +118,7 @@ class _Writer:
                 epilogue, accesses, self.target.has_masks or self.columns % self.lanes != 0
             )
         multiply = Multiply(
-            way.form, *schedule[1:3], lhs, rhs, wide, problem.accumulator, self.ragged, in_pairs
+            way.form, *schedule[1:3], lhs, rhs, wide, problem.accumulator, self.ragged, bunches
         )
         maxima = tuple(problem.arrays[problem.first_output + i].argument for i in epilogue.maxima)
         return Entry((multiply, pack_lhs, pack_rhs, finish), maxima)
@@ -213,7 +215,7 @@ class _Writer:
 
     def packing(self, operand: int, line: int, shift: int, panel: int, depth_stride: int) -> int:
         problem = self.problem
-        partner = problem.partners[operand] * BF16.itemsize if isinstance(problem, Paired) else 0
+        partner = problem.partners[operand] if isinstance(problem, Bunched) else 0
         return self.put(Packing(line, shift, panel, self.walk([(_ENDLESS, depth_stride)]), partner))
 
     def sum_rows(self) -> int:

@@ -35,7 +35,7 @@ class _Block:
         layout = Fields(b, Packing, b.parameters[0])
         self.outer_stride, self.panel_stride = layout.outer_stride, layout.panel_stride
         self.shift = layout.shift
-        self.partner = layout.partner if pack.pairing else None
+        self.partner = layout.partner if pack.bunching else None
         self.packed: Pointer = b.parameters[1]
         self.outer: Pointer = b.parameters[2]
         self.outer_count: Value = b.parameters[3]
@@ -101,12 +101,15 @@ class _Block:
         join: Callable[[Sequence[Value]], Value],
     ) -> Value:
         """A vector of the working type, joined from what is loaded at some places."""
-        first = join([load(place) for place in places])
+        vector = join([load(place) for place in places])
         if self.partner is None:
-            return elementwise.convert(first, self.dtype)
-        second = join([load(beside(self.b, x, self.partner, self.source)) for x in places])
-        low, high = (half.view(U16).to(U32) for half in (first, second))
-        return (high << 16 | low).view(self.dtype)
+            return elementwise.convert(vector, self.dtype)
+        bits = U8 if self.source.bits == 8 else U16
+        bunch = vector.view(bits).to(U32)
+        for shift in range(bits.bits, 32, bits.bits):
+            places = [beside(self.b, place, self.partner, self.source) for place in places]
+            bunch |= join([load(place) for place in places]).view(bits).to(U32) << shift
+        return bunch.view(self.dtype)
 
     def element(self, line: Pointer, inner: Value, lane: int = 0) -> Pointer:
         entry = beside(self.b, self.inner + inner, 8 * lane, S64)

@@ -38,7 +38,7 @@ class Packing(NamedTuple, Generic[T]):
     depth: T
     """The walk of the packed block's depth."""
     partner: T
-    """In the source, from a pair's first element to its second."""
+    """In the source, from one element of a bunch to the next."""
 
 
 class Header(NamedTuple, Generic[T]):

@@ -43,13 +43,13 @@ class Multiply:
     accumulator: DType
     ragged: bool
     """Whether an operand may end within a tile's vectors."""
-    paired: bool = False
-    """Whether each f32 of the operands is two bf16."""
+    bunches: tuple[DType, ...] = ()
+    """If the operands' elements are bunches, what each one's hold."""
 
     @property
     def symbol(self) -> str:
         types = f"{self.lhs}_{self.rhs}_{self.working}_{self.accumulator}"
-        traits = "_ragged" * self.ragged + "_paired" * self.paired
+        traits = "_ragged" * self.ragged + "".join(f"_{dtype}" for dtype in self.bunches)
         return f"multiply_{self.form}_{self.rows}x{self.vectors}_{types}{traits}"
 
 
@@ -60,12 +60,12 @@ class Pack:
     copying: Copying
     source: DType
     working: DType
-    pairing: bool = False
-    """Whether to join each bf16 with its partner, instead of converting it."""
+    bunching: bool = False
+    """Whether to join each element with its partners, instead of converting it."""
 
     @property
     def symbol(self) -> str:
-        return f"pack_{self.copying}_{self.source}_{self.working}{'_pairing' * self.pairing}"
+        return f"pack_{self.copying}_{self.source}_{self.working}{'_bunch' * self.bunching}"
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hotplate.backends.cpu.products import records
+from hotplate.backends.cpu.products.bunching import Bunched
 from hotplate.backends.cpu.products.orientation import FEW_ROWS, Orientation, orientations
-from hotplate.backends.cpu.products.pairing import Paired
 from hotplate.backends.cpu.products.routines import ACROSS_RUN, INNER_COLUMNS, Copying, Form
-from hotplate.ir.types import F32, S32, DType
+from hotplate.ir.types import F32, S8, S32, DType
 from hotplate.kernel.contraction import Contraction, size_of
 from hotplate.targets.cpu import CpuTarget
 
@@ -31,6 +31,8 @@ _TILES: dict[tuple[Form, int], tuple[tuple[int, int], ...]] = {
     ("channels", 32): ((4, 2),),
     ("channels", 16): ((4, 2),),
 }
+_SIGNED_BYTE_TILES = ((5, 4), (8, 2))
+"""These leave registers for one more row of sums, which corrects the rest."""
 _PACKING_CYCLES = {"along": 0.2, "across": 0.45, "scattered": 1.5}
 
 
@@ -63,6 +65,8 @@ def even_block(total: int, largest: int, multiple: int) -> int:
 
 def working_type(problem: Contraction, way: Orientation) -> DType:
     """Floats multiply three times as fast as integers do, and are exact for blocks of bytes."""
+    if isinstance(problem, Bunched):
+        return problem.accumulator
     small = all(array.dtype.itemsize == 1 for array in problem.arrays[:2])
     return (
         F32 if problem.accumulator is S32 and small and way.form == "outer" else problem.accumulator
@@ -155,8 +159,8 @@ def _must_pack_lhs(problem: Contraction, way: Orientation) -> bool:
 
 
 def _must_pack_rhs(problem: Contraction, way: Orientation) -> bool:
-    unpaired = isinstance(problem, Paired) and problem.arrays[way.rhs].dtype is not F32
-    return unpaired or not way.is_rhs_direct
+    is_narrow = problem.arrays[way.rhs].dtype is not problem.accumulator
+    return (is_narrow and isinstance(problem, Bunched)) or not way.is_rhs_direct
 
 
 def _can_stack(way: Orientation, schedule: Schedule) -> bool:
@@ -196,8 +200,10 @@ def _wishes(
     problem: Contraction, target: CpuTarget
 ) -> Iterator[tuple[float, Orientation, Schedule]]:
     """A schedule for each orientation and tile, and its cost."""
+    signed_bytes = isinstance(problem, Bunched) and problem.elements == (S8, S8)
     for number, way in enumerate(orientations(problem)):
-        for rank, tile in enumerate(_TILES[way.form, target.registers]):
+        tiles = _SIGNED_BYTE_TILES if signed_bytes else _TILES[way.form, target.registers]
+        for rank, tile in enumerate(tiles):
             wish = Schedule(number, tile[0], tile[1], *_blocking(problem, way, tile, target))
             wish = wish._replace(
                 stacked=wish.block_depth >= size_of(way.depth) and _can_stack(way, wish)

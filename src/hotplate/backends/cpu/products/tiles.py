@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from hotplate.backends.cpu.llvm import Module, Pointer, Value, Variable
@@ -9,10 +10,11 @@ from hotplate.backends.cpu.products import records
 from hotplate.backends.cpu.products.loops import Fields, beside, each_vector, load_as
 from hotplate.backends.cpu.products.routines import INNER_COLUMNS, Multiply
 from hotplate.backends.protocol import Source
-from hotplate.ir.types import BF16, S64, U8, DType
+from hotplate.ir.types import BF16, S8, S32, S64, U8, DType
 from hotplate.targets.cpu import CpuTarget
 
 Masks = Sequence[Value | None]
+_SIGN_BITS = 0x80808080 - 2**32
 
 
 def emit(problem: Multiply, schedule: None, target: CpuTarget, strict: bool) -> Source:
@@ -39,12 +41,17 @@ class _Strip:
         self.lanes = module.target.lanes(tile.working)
 
     def outer(self) -> None:
-        """Each step multiplies one element from each row by a few vectors of the right operand."""
+        """Each step multiplies one element from each row by a few vectors of the right operand.
+
+        Of two signed bytes, the left is raised by 128 to make it unsigned. A row of zeros finds
+        what that adds to each sum.
+        """
         b, tile = self.b, self.tile
         rows = [b.load_pointer(self.lhs_rows, r, U8) for r in range(tile.rows)]
         panel = b.variable(self.rhs)
         with b.loop(0, self.columns, tile.vectors * self.lanes, nonempty=True) as column:
             sums, masks = self.zeros(tile.vectors), self.masks(column)
+            excess = self.zeros(tile.vectors, 1) if tile.bunches == (S8, S8) else []
             step = b.variable(self.tables)
             end = self.tables + self.depth
             with b.do_while(lambda: step.value.ne(end)):
@@ -54,7 +61,12 @@ class _Strip:
                 for row, row_sums in zip(rows, sums):
                     left = b.splat(b.load(beside(b, row, offset, tile.lhs)), self.lanes)
                     self.add_products(row_sums, [left] * tile.vectors, right)
+                for row_sums in excess:
+                    self.add_products(row_sums, [b.const(0, S32, self.lanes)] * len(right), right)
                 step.value += 1
+            for row_sums, surpluses in itertools.product(sums, excess):
+                for total, surplus in zip(row_sums, surpluses):
+                    total.value -= surplus.value
             self.keep(sums, column, masks)
             panel.value += self.header.rhs_panel_stride
 
@@ -127,9 +139,11 @@ class _Strip:
     def entry(self, step: Pointer, table: int) -> Value:
         return self.b.load(beside(self.b, step, 8 * table * records.TABLE_WORDS, S64))
 
-    def zeros(self, width: int) -> list[list[Variable[Value]]]:
+    def zeros(self, width: int, rows: int | None = None) -> list[list[Variable[Value]]]:
         zero = self.b.const(0, self.tile.working, self.lanes)
-        return [[self.b.variable(zero) for _ in range(width)] for _ in range(self.tile.rows)]
+        return [
+            [self.b.variable(zero) for _ in range(width)] for _ in range(rows or self.tile.rows)
+        ]
 
     def masks(self, column: Value) -> Masks:
         left, lanes = self.columns - column, self.lanes
@@ -148,8 +162,10 @@ class _Strip:
         self, sums: Sequence[Variable[Value]], left: Sequence[Value], right: Sequence[Value]
     ) -> None:
         for total, x, y in zip(sums, left, right):
-            if self.tile.paired:
+            if BF16 in self.tile.bunches:
                 total.value = self.add_pairs(total.value, x, y)
+            elif self.tile.bunches:
+                total.value = self.add_bytes(total.value, x, y)
             else:
                 total.value = x * y + total.value if self.strict else self.b.fma(x, y, total.value)
 
@@ -158,6 +174,14 @@ class _Strip:
         x, y = (b.instruction(f"bitcast {each} to {halves}", BF16).name for each in factors)
         call = f"@llvm.x86.avx512bf16.dpbf16ps.512({total}, {halves} {y}, {halves} {x})"
         return b.instruction(f"call {total.type} {call}", total.dtype, total.lanes)
+
+    def add_bytes(self, total: Value, x: Value, y: Value) -> Value:
+        """The instruction takes unsigned bytes and then signed ones."""
+        if self.tile.bunches == (S8, S8):
+            x ^= _SIGN_BITS
+        elif self.tile.bunches == (S8, U8):
+            x, y = y, x
+        return self.b.intrinsic("x86.avx512.vpdpbusd.512", total, x.view(U8), y.view(S8))
 
     def keep(self, sums: Sequence[Sequence[Variable[Value]]], column: Value, masks: Masks) -> None:
         """Stores a tile, added to an addend or to the sums of earlier blocks.
