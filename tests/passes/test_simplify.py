@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hlo import assert_same_values, assert_unchanged, opcodes, transform
+from jax import lax
 
 from hotplate.frontend import import_program
 from hotplate.ir.builder import Builder, trace
@@ -209,6 +210,29 @@ def test_invariant_work_is_hoisted():
     result = transform(hoist, loop(extra="e = f32[4] sine(w)", update="f32[4] add(v, e)"))
     assert "sine" in [op.opcode for op in result.entry.ops]
     assert opcodes(result)["sine"] == 1
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_an_invariant_loop_is_hoisted_if_it_is_sure_to_end(counted):
+    def f(x, y):
+        def step(_, total):
+            if counted:
+                return total + lax.fori_loop(0, 9, lambda _, y: jnp.cos(y), y)
+            return total + lax.while_loop(lambda y: y < 9, lambda y: 1 + y * y, y)
+
+        return lax.fori_loop(0, 5, step, x)
+
+    module = transform(simplify, import_program(jax.jit(f).lower(1.0, 2.0).as_text()))
+    assert [op.opcode for op in transform(hoist, module).entry.ops].count("while") == 1 + counted
+
+
+@pytest.mark.parametrize(("side", "loops"), [("left", 1), ("right", 2)])
+def test_equal_loops_are_merged(side, loops):
+    def f(x, y):
+        return jnp.searchsorted(x, y), jnp.searchsorted(x, y, side=side)
+
+    text = jax.jit(f).lower(np.ones(99, np.float32), 1.0).as_text()
+    assert opcodes(transform(simplify, import_program(text)))["while"] == loops
 
 
 def test_an_expansion_stays_in_the_loop():

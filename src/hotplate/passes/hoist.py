@@ -29,14 +29,25 @@ def hoist(module: Module, context: PassContext) -> Module:
     return prune(hoisted, context)
 
 
+def _is_movable(op: Op) -> bool:
+    """A loop may move if it is sure to end, and only computes."""
+    if op.opcode == "while":
+        inner = (each for part in op.called() for each in part.ops if each.opcode != "parameter")
+        return "trip_count" in op.attrs and all(map(_is_movable, inner))
+    return op.opcode == "get-tuple-element" or (
+        op.opcode in MOVABLE and isinstance(op.type, ArrayType)
+    )
+
+
 def _worth_hoisting(body: Computation) -> tuple[list[Op], list[Op]]:
     """The invariant operations, and those among them to compute before the loop."""
     largest_input = {x: x.array.size for x, y in zip(body.parameters, body.results) if x is y}
     wanted = set(body.results)
     for op in body.ops:
-        is_movable = op.opcode in MOVABLE and isinstance(op.type, ArrayType)
-        if is_movable and all(x in largest_input for x in op.operands):
+        if all(x in largest_input for x in op.operands) and _is_movable(op):
             own = op.array.size if op.opcode == "constant" or op.opcode in _HEAVY else 1
+            if op.opcode == "while":  # Worth moving even if its state is scalars.
+                own = max(2, *[x.array.size for x in op.operands])
             largest_input[op] = max([own, *[largest_input[x] for x in op.operands]])
         else:
             wanted.update(op.operands)

@@ -21,6 +21,7 @@ from hotplate.ir.rewriting import (
     CALLERS,
     CONTROL,
     Replacement,
+    attribute_keys,
     computations,
     has_side_effect,
     inline,
@@ -110,6 +111,7 @@ class Simplifier(Builder):
         self.session = session
         self._rules = session.rules
         self._known: dict[Hashable, Op] = {}
+        self._loops: dict[tuple[Op, ...], list[Op]] = {}
         self._ranges = Ranges()
 
     def insert(self, op: Op) -> Op:
@@ -129,6 +131,15 @@ class Simplifier(Builder):
         """Adds an operation as it is, for a rule whose output would match the rule again."""
         self.ops.append(op)
         return op
+
+    def keep_loop(self, loop: Op) -> Op:
+        """Like `keep`, but gives an earlier loop if that computes the same."""
+        earlier = self._loops.setdefault(loop.operands, [])
+        for other in earlier:
+            if attribute_keys(other) == attribute_keys(loop) and not has_side_effect(loop):
+                return other
+        earlier.append(loop)
+        return self.keep(loop)
 
     def range(self, x: Op) -> Range:
         """The least and greatest values that an integer can have."""

@@ -51,7 +51,7 @@ def simplify_loop(b: Simplifier, op: Op) -> Replacement:
         if trips <= 1:
             return inline(b, body, state) if trips else state
         attrs["trip_count"] = trips
-    results = b.unpack(b.keep(Op("while", state, op.type, attrs, op.location)))
+    results = b.unpack(b.keep_loop(Op("while", state, op.type, attrs, op.location)))
     for index, step in steps.items():
         if step == 0:
             results[index] = state[index]
