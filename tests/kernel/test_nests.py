@@ -44,6 +44,33 @@ def shifted_recurrence(x):
     return lax.fori_loop(1, len(x), lambda i, x: x.at[i].set(x[i - 1] / 2 + x[i]), x)
 
 
+def tabulated_steps(table, xs):
+    """Each step searches a constant grid twice, with one function, and has a loop of its own."""
+    grid = np.linspace(-3, 3, len(table), dtype=np.float32)
+
+    def step(y, x):
+        slope = jnp.interp(y[0], grid, table) - jnp.interp(x, grid, table[::-1])
+        root = lax.while_loop(
+            lambda r: abs(r * r - 1 - y * y).max() > 1e-3,
+            lambda r: (r + (1 + y * y) / r) / 2,
+            1 + y * y,
+        )
+        y = jnp.sin(root[::-1] * slope / 9 + x)
+        return y, y
+
+    return lax.scan(step, xs[:2], xs)
+
+
+def loops_in_loops(x):
+    def outer(i, x):
+        def middle(j, total):
+            return total / 2 + lax.fori_loop(0, j, lambda k, t: t + x[k] * x[i], x[j]) / 9
+
+        return x.at[i].set(jnp.tanh(lax.fori_loop(0, i % 7, middle, 1.0)))
+
+    return lax.fori_loop(0, len(x), outer, x)
+
+
 CASES = {
     "records of 16": (lambda x: jnp.tanh(x.mT) * x.sum(1)[..., None], (100, 4, 4)),
     "records of 12": (lambda x: jnp.tanh(x.mT) * x.sum(1)[..., None], (100, 3, 4)),
@@ -91,6 +118,8 @@ CASES = {
     "small loop": (small_scan, (3, 3), (50, 3)),
     "vector loop": (lambda a, xs: small_scan(a / 9, xs), (20, 20), (50, 20)),
     "batched loop": (jax.vmap(predators), (600, 2)),
+    "searches in a loop": (tabulated_steps, (30,), (40,)),
+    "loops in loops": (loops_in_loops, (100,)),
     "recurrence": (shifted_recurrence, (200,)),
 }
 
@@ -108,6 +137,14 @@ def test_it_agrees_with_xla(name):
         theirs = np.asarray(theirs, np.float64)
         bound = 1e-5 * max(np.abs(theirs).max(), 1)
         np.testing.assert_allclose(np.asarray(ours, np.float64), theirs, rtol=1e-5, atol=bound)
+
+
+@pytest.mark.parametrize("name", ["searches in a loop", "loops in loops"])
+def test_small_loops_inside_one_another_are_one_kernel(name):
+    function, *shapes = CASES[name]
+    text = jax.jit(function).lower(*[np.ones(x, np.float32) for x in shapes]).compile().as_text()
+    entry = text.partition("ENTRY")[2]
+    assert text.count(" while(") >= 3 and " while(" not in entry
 
 
 def test_an_index_into_an_array_that_is_never_stored_may_pass_32_bits():

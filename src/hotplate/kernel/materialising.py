@@ -64,6 +64,11 @@ class Materialiser:
                 self.store(op, targets)
                 depth[op] = 0
 
+    def forget(self, computation: Computation) -> None:
+        """Lets a computation be built again, for other arguments."""
+        self._written.difference_update(computation.ops)
+        self.reader.forget(computation)
+
     def _fits(self, op: Op) -> bool:
         return math.prod(shape_of(op)) <= self.reader.rows * self.policy.row_elements
 

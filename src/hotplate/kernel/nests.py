@@ -14,7 +14,7 @@ from hotplate.kernel.expressions import Expr, mask_of, value_of
 from hotplate.kernel.form import Buffer, KernelCall, Nest, Stage, Store
 from hotplate.kernel.generalising import WIDE, generalise
 from hotplate.kernel.locality import POINTWISE, UNROLLED_EXTENT, is_flat, rereading, shape_of
-from hotplate.kernel.looping import lower_loop
+from hotplate.kernel.looping import LoopMaterialiser, lower_loop
 from hotplate.kernel.materialising import Materialiser, Outputs
 from hotplate.kernel.policy import Policy, policy_for
 from hotplate.kernel.reading import InMemory, Reader
@@ -63,12 +63,13 @@ def _lower(key: _Fusion, policy: Policy, strict: bool) -> KernelCall:
     results = list(zip(computation.results, arguments[len(fusion.operands) :]))
     shapes = dict.fromkeys(shape_of(op) for op in reversed(computation.ops))
     staging = Staging(reader, shapes)
-    materialiser = Materialiser(staging, policy)
     loop = next((op for op in computation.ops if op.opcode == "while"), None)
     if loop is not None:
         places = {result.attrs["index"]: place for result, place in results}
-        nest = Nest([], lower_loop(materialiser, loop, places))
+        lower_loop(LoopMaterialiser(staging, policy), loop, places)
+        nest = Nest([], staging.take())
     else:
+        materialiser = Materialiser(staging, policy)
         outputs: Outputs = {}
         for result, place in results:
             outputs.setdefault(result, []).append(place)

@@ -19,14 +19,18 @@ class Policy(NamedTuple):
     """The fewest updated elements for which threads share a scatter, each with its own targets."""
     loop_work: int
     """The most scalar operations in one step of a while loop that becomes a single kernel."""
+    nested_loops: bool
+    """Whether such a kernel may hold further loops."""
 
 
 CPU_POLICY = Policy(
-    row_elements=16384, serial_elements=4096, totals=True, shared_scatter=2**16, loop_work=12000
-)
+    row_elements=16384, serial_elements=4096, totals=True, shared_scatter=2**16, loop_work=12000,
+    nested_loops=True,
+)  # fmt: skip
 GPU_POLICY = Policy(
-    row_elements=4096, serial_elements=1, totals=False, shared_scatter=math.inf, loop_work=12000
-)
+    row_elements=4096, serial_elements=1, totals=False, shared_scatter=math.inf, loop_work=12000,
+    nested_loops=False,
+)  # fmt: skip
 
 
 def policy_for(target: Target) -> Policy:

@@ -61,6 +61,12 @@ class Reader:
         self._uses.update(operand for op in computation.ops for operand in op.operands)
         self._uses.update(computation.results)
 
+    def forget(self, computation: Computation) -> None:
+        for op in computation.ops:
+            self.sources.pop(op, None)
+            self._uses.pop(op, None)
+        self.forget_values()
+
     def forget_values(self) -> None:
         self._points.clear()
 

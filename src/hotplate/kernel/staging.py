@@ -81,10 +81,6 @@ class Staging:
             unrolled[d] = True
         return RowShape(shape, split, extents, tuple(unrolled))
 
-    def is_unrolled(self, shape: Shape) -> bool:
-        row = self.row_shape(shape)
-        return all(unrolled or extent == 1 for extent, unrolled in zip(row.extents, row.unrolled))
-
     def visit(
         self,
         row: RowShape,

@@ -64,6 +64,43 @@ def loop(s, b):
         s.keep(result, range_)
 
 
+@step(1)
+def scalar_loops(s, b):
+    """Loops inside loops over small state, which become one kernel. Two may share a body."""
+    need(s.depth == 0)
+    table = b.convert(s.indices((s.integer(1, 70),), 9), t.S32)
+    shape = s.choice(((), (), (2,), (3, 2)))
+    types = [table.array, *[t.ArrayType(t.S32, each) for each in (shape, (), ())]]
+    condition = trace("more", types, lambda b, table, x, n, i: b.compare("LT", i, n))
+
+    def repeat(b, body, table, x, n):
+        return b.while_loop(condition, body, [table, x, n, b.constant(0, t.S32)])[1]
+
+    def body_of(depth):
+        inner = body_of(depth - 1) if depth else None
+
+        def body(b, table, x, n, i):
+            found = b.reshape(b.dynamic_slice(table, [i], (1,)), ())
+            terms = [x, b.broadcast(found, shape), b.reverse(x, range(len(shape)))]
+            for _ in range(s.integer(1, 4)):
+                y = b.binary(s.choice(("add", "multiply", "xor")), *[s.choice(terms) for _ in "xy"])
+                if inner and s.chance(0.6):
+                    trips = b.binary("and", s.choice((found, i)), b.constant(3, t.S32))
+                    y = repeat(b, inner, table, y, trips)
+                terms.append(y)
+            return [
+                table,
+                b.subtract(terms[-1], s.choice(terms[:-1])),
+                n,
+                b.add(i, b.full_like(i, 1)),
+            ]
+
+        return remove_dead_code(trace("body", types, body))
+
+    start = b.convert(s.indices(shape, 9), t.S32)
+    s.keep(repeat(b, body_of(s.integer(1, 2)), table, start, b.constant(s.integer(7, 12), t.S32)))
+
+
 @step(2)
 def conditional(s, b):
     need(s.depth < 2)

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hotplate.ir.builder import Builder
 from hotplate.ir.graph import Computation, Module, Op
-from hotplate.ir.rewriting import Replacement, inline, remove_dead_code, rewrite_module
-from hotplate.ir.types import DEVICE_MEMORY, leaves
+from hotplate.ir.rewriting import (
+    CONTROL,
+    Replacement,
+    inline,
+    map_called,
+    rebuild,
+    remove_dead_code,
+)
+from hotplate.ir.types import DEVICE_MEMORY, TupleType, leaves
 from hotplate.kernel.costs import work_of
 from hotplate.kernel.locality import UNROLLED_EXTENT, is_view, rereading, shape_of, updated_operands
-from hotplate.kernel.looping import MOST_UNROLLED_IN_LOOP
+from hotplate.kernel.looping import MOST_UNROLLED_IN_LOOP, fits_in_variables
 from hotplate.kernel.policy import Policy, policy_for
 from hotplate.passes.context import PassContext
 from hotplate.passes.fusion.traits import ends_kernel, fits_in_nest, iteration_size
@@ -25,21 +34,23 @@ FEWEST_STEPS = 8
 def fuse_loops(module: Module, context: PassContext) -> Module:
     policy = policy_for(context.target)
 
-    def rewrite(builder: Builder, op: Op) -> Replacement:
-        return _as_kernel(builder, op) if _is_small(op, policy) else None
+    @functools.cache
+    def fuse_in(computation: Computation) -> Computation:
+        """From the outside in, since a small loop takes in those inside it."""
+        has_control = any(op.opcode in CONTROL for op in computation.ops)
+        return rebuild(computation, rewrite) if has_control else computation
 
-    return rewrite_module(module, {"while": rewrite})
+    def rewrite(builder: Builder, op: Op) -> Replacement:
+        if op.opcode == "while" and _is_small(op, policy):
+            return _as_kernel(builder, op)
+        return builder.insert(map_called(op, fuse_in)) if op.opcode in CONTROL else None
+
+    return replace(module, entry=fuse_in(module.entry))
 
 
 def _is_small(loop: Op, policy: Policy) -> bool:
-    condition: Computation = loop.attrs["condition"]
     body: Computation = loop.attrs["body"]
     if loop.attrs.get("trip_count", FEWEST_STEPS) < FEWEST_STEPS:
-        return False
-    if any(
-        not x.nbytes or x.space != DEVICE_MEMORY or x.dtype.kind == "complex"
-        for x in leaves(loop.type)
-    ):
         return False
     users, in_place = body.users(), set()
     for parameter, result in zip(body.parameters, body.results):
@@ -50,17 +61,34 @@ def _is_small(loop: Op, policy: Policy) -> bool:
         elif result is not parameter and result.array.size > LARGEST_ARRAY:
             return False
     work = instructions = 0
-    for op in (*condition.ops, *body.ops):
-        if op.opcode in ("constant", "get-tuple-element", "parameter") or is_view(op):
-            continue
-        if not fits_in_nest(op) or (ends_kernel(op) and op not in in_place):
-            return False
-        if iteration_size(op) > LARGEST_ARRAY:
-            return False
-        work += work_of(op) // 2
-        instructions += _instructions(op)
-    changes = body.results != body.parameters
-    return changes and work <= policy.loop_work and instructions <= MOST_INSTRUCTIONS
+    pending = [loop]
+    while pending:
+        op = pending.pop()
+        if op.opcode == "while":
+            if not _suits_kernel(op, policy, is_inner=op is not loop):
+                return False
+            pending += [each for part in op.called() for each in part.ops]
+        elif op.opcode not in ("constant", "get-tuple-element", "parameter") and not is_view(op):
+            if not fits_in_nest(op) or (ends_kernel(op) and op not in in_place):
+                return False
+            work += work_of(op) // 2
+            instructions += _instructions(op)
+            if iteration_size(op) > LARGEST_ARRAY or instructions > MOST_INSTRUCTIONS:
+                return False
+    return work <= policy.loop_work
+
+
+def _suits_kernel(loop: Op, policy: Policy, *, is_inner: bool) -> bool:
+    body: Computation = loop.attrs["body"]
+    changing = [x for x, following in zip(body.parameters, body.results) if following is not x]
+    if not changing or any(
+        not x.nbytes or x.space != DEVICE_MEMORY or x.dtype.kind == "complex"
+        for x in leaves(loop.type)
+    ):
+        return False
+    return not is_inner or (
+        policy.nested_loops and all(fits_in_variables(x.shape) for x in changing)
+    )
 
 
 def _instructions(op: Op) -> int:
@@ -74,9 +102,18 @@ def _instructions(op: Op) -> int:
     return copies * each * min(rereading(op, 0), UNROLLED_EXTENT)
 
 
-def _as_kernel(builder: Builder, loop: Op) -> Sequence[Op]:
+def _passing_tables(builder: Builder, loop: Op) -> Op:
     """A kernel's constants are scalars, so the arrays among the loop's become state."""
-    parts = loop.attrs["condition"], loop.attrs["body"]
+
+    def pass_on(builder: Builder, op: Op) -> Replacement:
+        if op.opcode != "while":
+            return None
+        return builder.unpack(builder.insert(_passing_tables(builder, op)))[: len(op.operands)]
+
+    parts = [
+        rebuild(part, pass_on) if any(op.opcode == "while" for op in part.ops) else part
+        for part in (loop.attrs["condition"], loop.attrs["body"])
+    ]
     tables = {
         op.attrs["value"]: op
         for part in parts
@@ -96,7 +133,14 @@ def _as_kernel(builder: Builder, loop: Op) -> Sequence[Op]:
     condition = inner.build(parts[0].name, results)
     inner, results = with_tables(parts[1])
     body = inner.build(parts[1].name, [*results, *inner.parameters[len(results) :]])
+    type_ = TupleType(tuple(x.array for x in operands))
+    attrs = {**loop.attrs, "condition": condition, "body": body}
+    return Op("while", tuple(operands), type_, attrs, loop.location)
 
+
+def _as_kernel(builder: Builder, original: Op) -> Sequence[Op]:
+    loop = _passing_tables(builder, original)
+    condition, body, operands = loop.attrs["condition"], loop.attrs["body"], loop.operands
     inner = Builder(loop.location)
     counted = {name: value for name, value in loop.attrs.items() if name == "trip_count"}
     state = inner.while_loop(
@@ -107,4 +151,4 @@ def _as_kernel(builder: Builder, loop: Op) -> Sequence[Op]:
     calls = remove_dead_code(inner.build("loop", [state[i] for i in changing]))
     attrs = {"aliases": aliases} if aliases else {}
     final = dict(zip(changing, builder.fusion("nest", calls, operands, rows=1, **attrs)))
-    return [final.get(i, operand) for i, operand in enumerate(loop.operands)]
+    return [final.get(i, operand) for i, operand in enumerate(original.operands)]
