@@ -54,3 +54,13 @@ def test_strict_mode_and_large_tables_keep_their_product():
     whole = [[(EDGES, 2 * WIDTH + 3), (2 * WIDTH + 3, WIDTH)]]
     assert dots(messages, arguments(), strict=True) == whole
     assert dots(messages, arguments(nodes=EDGES)) == whole
+
+
+def test_a_row_that_no_index_names_keeps_its_negative_zeros():
+    def add_messages(table, rows, weights, places):
+        return table.at[places].add(rows @ weights), table[places]
+
+    table, rows = np.full((NODES, WIDTH), -0.0, "f4"), np.ones((EDGES, WIDTH), "f4")
+    inputs = table, rows, rows[:WIDTH], np.zeros(len(rows), "i4")
+    assert dots(add_messages, inputs) == [[table.shape, (WIDTH, WIDTH)]]
+    assert np.signbit(np.asarray(jax.jit(add_messages)(*inputs)[0])[1:]).all()

@@ -207,7 +207,8 @@ def _added_at(b: Builder, places: Op, values: Op, count: int) -> Op:
 
 
 def _masked(b: Builder, table: Op, named: Op) -> Op:
-    return b.select(b.broadcast(named, table.shape, [0]), table, b.full_like(table, 0))
+    """Other rows are -0, the one number whose addition changes nothing."""
+    return b.select(b.broadcast(named, table.shape, [0]), table, b.full_like(table, -0.0))
 
 
 def _dot(b: Builder, like: Op, x: Op, y: Op, *summed: tuple[int, ...]) -> Op:
