@@ -1,6 +1,7 @@
-# Every target sets up what it needs in .venv. PYTHON chooses the interpreter that it is made from.
+# Every target sets up what it needs in VENV. PYTHON chooses the interpreter that it is made from.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 CSRC := src/hotplate/runtime/csrc
 C_SOURCES := $(wildcard $(CSRC)/*/*.c)
@@ -9,9 +10,9 @@ PYTHON_INCLUDE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get
 
 .PHONY: dev demo test test-full sanitize lint format bench test-gpu bench-gpu clean
 
-dev: .venv/dev.stamp
+dev: $(VENV)/dev.stamp
 
-demo: .venv/base.stamp
+demo: $(VENV)/base.stamp
 	$(BIN)/python examples/demo.py
 
 test: dev
@@ -35,7 +36,7 @@ format: dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: .venv/base.stamp
+bench: $(VENV)/base.stamp
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 # These two need a card, and say so if there is none.
@@ -49,16 +50,16 @@ bench-gpu: dev
 	$(ON_GPU) $(BIN)/python benchmarks/gpu.py $(ARGS)
 
 clean:
-	rm -rf .venv build dist src/*.egg-info src/hotplate/runtime/*.so
+	rm -rf $(VENV) build dist src/*.egg-info src/hotplate/runtime/*.so
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
 # Installing in place also builds the C extension, so this runs again when its sources change.
-.venv/base.stamp: pyproject.toml constraints.txt setup.py $(C_SOURCES) $(C_HEADERS) | $(BIN)/python
+$(VENV)/base.stamp: pyproject.toml constraints.txt setup.py $(C_SOURCES) $(C_HEADERS) | $(BIN)/python
 	$(INSTALL) -e .
 	touch $@
 
-.venv/dev.stamp: pyproject.toml constraints.txt | .venv/base.stamp
+$(VENV)/dev.stamp: pyproject.toml constraints.txt | $(VENV)/base.stamp
 	$(INSTALL) -e '.[dev]'
 	touch $@
