@@ -14,6 +14,7 @@ from hotplate.cache.keys import compiler_hash, make_key
 from hotplate.cache.store import store_for
 from hotplate.ir.rewriting import CONTROL, computations
 from hotplate.kernel.lowering import lower
+from hotplate.kernel.traffic import untouched_bytes
 from hotplate.plan.executable import Code, Entry
 from hotplate.plan.thunks import KernelUse, source_of
 from hotplate.tuning.results import Results
@@ -95,7 +96,8 @@ class Kernels:
                 self.first_user[key] = op
             launches.append((self.entries[key], constants, grid))
         name = f"{op.attrs['kind']}_{key[:NAME_DIGITS]}"
-        return KernelUse(tuple(launches), name, call.reusable, workspace_bytes, call.flops)
+        costs = call.flops, untouched_bytes(op)
+        return KernelUse(tuple(launches), name, call.reusable, workspace_bytes, *costs)
 
 
 class Generation:

@@ -137,6 +137,15 @@ def test_running_out_of_memory_names_the_line_and_donates_nothing():
         jax.device_put(np.broadcast_to(np.float32(1), (1 << 25, 1 << 25)))
 
 
+def test_only_the_part_of_an_array_that_is_touched_is_counted():
+    table, rows = np.ones((1000, 64), np.float32), np.arange(5)
+    for function in jnp.take, lambda table, rows, axis: table.at[rows].add(1.0):
+        donated = () if function is jnp.take else 0
+        f = jax.jit(lambda x, i, function=function: function(x, i, axis=0), donate_argnums=donated)
+        accessed = f.lower(table, rows).compile().cost_analysis()["bytes accessed"]
+        assert 2 * table[rows].nbytes <= accessed <= 5 * table[rows].nbytes
+
+
 def test_reports_describe_what_was_compiled():
     compiled = jax.jit(lambda x: jnp.exp(x) + x).lower(X).compile()
     assert "fusion(" in compiled.as_text() and "exponential(" in compiled.as_text()

@@ -43,7 +43,7 @@ def memory_analysis(executable: Executable) -> dict[str, int]:
 
 
 def cost_analysis(executable: Executable) -> dict[str, float]:
-    """One device's work in one run. Bytes are the whole of each buffer that each thunk is given.
+    """One device's work in one run. Bytes are those that each thunk reads and writes.
 
     A loop counts once for each trip if their number is known, and otherwise once. A conditional
     counts as its dearest branch. The arithmetic inside a library call is not known.
@@ -70,4 +70,6 @@ def _cost(thunk: Thunk, sizes: list[int]) -> tuple[int, int]:
         case Copy(source, _):
             return 0, 2 * sizes[source]
     accessed = sum(sizes[buffer] for buffer in thunk.reads + thunk.writes)
-    return thunk.flops if isinstance(thunk, Kernel) else 0, accessed
+    if isinstance(thunk, Kernel):
+        return thunk.flops, accessed - thunk.untouched_bytes
+    return 0, accessed

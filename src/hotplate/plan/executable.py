@@ -96,6 +96,8 @@ class Kernel(NamedTuple):
     name: str = ""
     source: SourceLine | None = None
     flops: int = 0
+    untouched_bytes: int = 0
+    """Of its buffers, counted once as read and once as written."""
 
 
 class Copy(NamedTuple):

@@ -46,6 +46,7 @@ class KernelUse(NamedTuple):
     reusable: tuple[tuple[int, int], ...] = ()
     workspace_bytes: int = 0
     flops: int = 0
+    untouched_bytes: int = 0
 
 
 def source_of(op: Op) -> SourceLine | None:
@@ -195,7 +196,17 @@ class Scope:
         first = len(self.thunks)
         for entry, constants, grid in use.launches:
             self.thunks.append(
-                Kernel(entry, reads, writes, constants, grid, use.name, source, flops)
+                Kernel(
+                    entry,
+                    reads,
+                    writes,
+                    constants,
+                    grid,
+                    use.name,
+                    source,
+                    flops,
+                    use.untouched_bytes,
+                )
             )
             flops = 0
         if step.op.attrs.get("asynchronous"):

@@ -72,7 +72,8 @@ class Profile:
             cost.calls += len(durations)
             cost.seconds += sum(durations) * 1e-9
             cost.flops += len(durations) * getattr(thunk, "flops", 0)
-            cost.bytes_accessed += len(durations) * sum(executable.buffers[b].size for b in buffers)
+            given = sum(executable.buffers[b].size for b in buffers)
+            cost.bytes_accessed += len(durations) * (given - getattr(thunk, "untouched_bytes", 0))
         return sorted(costs.values(), key=lambda cost: -cost.seconds)
 
     @property
