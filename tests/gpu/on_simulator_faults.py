@@ -1,5 +1,6 @@
 """The simulators catch what they claim to. A fault is fatal to a card, so none is used here."""
 
+import ctypes
 import os
 import struct
 
@@ -26,7 +27,7 @@ def normalising():
 
 
 def launch(binary, *, allocated=4 * COUNT, shared_bytes=None, edit=lambda text: text):
-    descriptor = os.memfd_create("arena")
+    descriptor = ctypes.CDLL(None).memfd_create(b"arena", 0)  # Not every Python has it in `os`.
     os.ftruncate(descriptor, 2 * OFFSET)
     memory = DeviceMemory(descriptor)
     memory.bytes.view(np.uint64)[:4] = 1, ADDRESS, allocated, OFFSET

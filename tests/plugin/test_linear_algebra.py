@@ -25,6 +25,12 @@ def dominant(a):
     return a + 2 * a.shape[-1] * jnp.eye(a.shape[-1], dtype=a.dtype)
 
 
+def schur_without_signs(a):
+    """Each Schur vector's sign is free, and LAPACKs differ in it, so the product checks the signs."""
+    t, z = linalg.schur(a)
+    return abs(t), abs(z), z @ t @ z.conj().mT
+
+
 ROUTINES = {
     "cholesky": lambda a: jnp.linalg.cholesky(dominant(a + a.conj().mT)),
     "eig": lambda a: linalg.eig(a),
@@ -34,7 +40,7 @@ ROUTINES = {
     "ormqr": lambda a: linalg.ormqr(a, a[..., 0] / 9, a / 9, transpose=True),
     "pivoted qr": lambda a: jax.scipy.linalg.qr(a, pivoting=True),
     "qr": lambda a: jnp.linalg.qr(a[..., 1:]),
-    "schur": lambda a: linalg.schur(a),
+    "schur": schur_without_signs,
     "solve gradient": jax.grad(lambda a: abs(jnp.linalg.solve(dominant(a), a[..., :2])).sum()),
     "svd": lambda a: (jnp.linalg.svd(a[..., 1:]), jnp.linalg.svd(a, compute_uv=False)),
     "svd by qr": lambda a: linalg.svd(a, full_matrices=False, algorithm=linalg.SvdAlgorithm.QR),
