@@ -26,7 +26,7 @@ def dominant(a):
 
 
 def schur_without_signs(a):
-    """Each Schur vector's sign is free, and LAPACKs differ in it, so the product checks the signs."""
+    """LAPACKs differ in the Schur vectors' signs, which only the product checks."""
     t, z = linalg.schur(a)
     return abs(t), abs(z), z @ t @ z.conj().mT
 

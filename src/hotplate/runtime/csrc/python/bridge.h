@@ -9,6 +9,17 @@
 
 #include "core/program.h"
 
+// Headers from 3.13 on ignore PY_SSIZE_T_CLEAN, but what they build must also run on 3.11, where
+// only these members of the stable ABI take a Py_ssize_t for a '#' in a format.
+#if PY_VERSION_HEX >= 0x030D0000
+PyAPI_FUNC(int) _PyArg_ParseTuple_SizeT(PyObject *, const char *, ...);
+PyAPI_FUNC(PyObject *) _Py_BuildValue_SizeT(const char *, ...);
+PyAPI_FUNC(PyObject *) _PyObject_CallMethod_SizeT(PyObject *, const char *, const char *, ...);
+#define PyArg_ParseTuple _PyArg_ParseTuple_SizeT
+#define Py_BuildValue _Py_BuildValue_SizeT
+#define PyObject_CallMethod _PyObject_CallMethod_SizeT
+#endif
+
 #define DEVICE_CAPSULE "hotplate.device"
 #define ARRAY_CAPSULE "hotplate.array"
 #define CODE_CAPSULE "hotplate.code"
