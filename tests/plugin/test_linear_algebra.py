@@ -125,10 +125,12 @@ def test_scipys_extension_and_its_package_transform_alike(kind):
         np.testing.assert_allclose(result, expected, atol=1e-4)
 
 
-def test_a_transform_neither_imports_scipys_package_nor_spoils_it():
+def test_scipys_packages_are_neither_imported_nor_spoilt():
     program = """
-        assert jnp.fft.fft(np.ones(4))[0] == 4 and "scipy.fft" not in sys.modules
-        import scipy.fft
-        print(scipy.fft.fft(np.ones(4))[0].real)
+        assert jnp.fft.fft(np.ones(4))[0] == 4 and jnp.linalg.cholesky(9 * np.eye(20))[0, 0] == 3
+        assert not {"scipy.fft", "scipy.linalg"} & set(sys.modules)
+        import scipy.fft, scipy.linalg
+        assert "spotrf" in scipy.linalg.cython_lapack.__pyx_capi__
+        print(scipy.fft.fft(np.ones(4))[0].real, scipy.linalg.cholesky(9 * np.eye(2))[0, 0])
     """
-    assert run_python(program) == "4.0"
+    assert run_python(program) == "4.0 3.0"

@@ -1,15 +1,11 @@
 """Fourier transforms over the last dimensions of an array, by SciPy.
 
-`scipy.fft` takes longer to import than most programs take to compile, and cannot write its result
-in place. So we call the extension behind it, and the package only if that has moved.
+`scipy.fft` cannot write its result in place. So we call the extension behind it, and the package
+only if that has moved.
 """
 
 from __future__ import annotations
 
-import functools
-import importlib.machinery
-import importlib.util
-import os
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -17,6 +13,7 @@ from typing import Any
 from hotplate import settings
 from hotplate.ir import configs
 from hotplate.plan.executable import LibraryCall
+from hotplate.runtime.library.extensions import scipy_extension
 from hotplate.runtime.library.memory import Function, view
 
 _EXTENSIONS = ("scipy.fft._duccfft.pyduccfft", "scipy.fft._pocketfft.pypocketfft")
@@ -59,15 +56,5 @@ def _through_package(
     return transform
 
 
-@functools.cache
 def _extension() -> ModuleType | None:
-    scipy = importlib.util.find_spec("scipy")
-    assert scipy and scipy.origin, "hotplate depends on SciPy"
-    for name in _EXTENSIONS:
-        folder = os.path.join(os.path.dirname(scipy.origin), *name.split(".")[1:-1])
-        spec = importlib.machinery.PathFinder.find_spec(name, [folder])
-        if spec and spec.loader:
-            module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return module
-    return None
+    return next(filter(None, map(scipy_extension, _EXTENSIONS)), None)

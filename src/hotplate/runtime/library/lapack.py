@@ -14,12 +14,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.linalg import cython_blas, cython_lapack
 
 from hotplate.ir import configs
 from hotplate.ir.errors import UnsupportedError
 from hotplate.ir.types import C64, C128, F32, F64, S32, ArrayType, DType
 from hotplate.plan.executable import LibraryCall
+from hotplate.runtime.library.extensions import scipy_extension
 from hotplate.runtime.library.memory import capsule_pointer
 
 _TYPES = {"s": (F32, F32), "d": (F64, F64), "c": (C64, F32), "z": (C128, F64)}
@@ -182,7 +182,10 @@ _ROUTINES: dict[str, Callable[[Call], list[Argument]]] = {
 def bind(thunk: LibraryCall) -> tuple[int, bytes]:
     """The address of a routine, and the payload that tells the core how to call it."""
     name = thunk.target.removeprefix("lapack_").removesuffix("_ffi")
-    capsule = (cython_blas if name.endswith("trsm") else cython_lapack).__pyx_capi__.get(name)
+    library = scipy_extension(
+        f"scipy.linalg.cython_{'blas' if name.endswith('trsm') else 'lapack'}"
+    )
+    capsule = library.__pyx_capi__.get(name) if library else None
     if capsule is None or name[1:] not in _ROUTINES or not thunk.target.endswith("_ffi"):
         raise UnsupportedError(f"the custom call {thunk.target}", thunk.source)
     address = capsule_pointer(capsule)
