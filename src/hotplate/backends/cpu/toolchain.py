@@ -52,7 +52,7 @@ _SKIPPED = (
     "disable-postra-machine-licm",
     "disable-early-taildup", "disable-tail-duplicate", "disable-ssc",
     "disable-x86-domain-reassignment", "disable-x86-lea-opt", "x86-machine-combiner=0",
-    "x86-cmov-converter=0", "combiner-store-merging=0", "combiner-global-alias-analysis=0",
+    "combiner-store-merging=0", "combiner-global-alias-analysis=0",
 )  # fmt: skip
 
 _loading = threading.Lock()
