@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 
 import jax
@@ -25,6 +26,8 @@ def register(platforms: list[str]) -> None:
     lowering.register()
     persistent_cache.register(PLATFORM)
     _print_our_hlo()
+    # After each LAPACK call, OpenBLAS's threads would spin for 2**26 cycles on our kernels' cores.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
 def _print_our_hlo() -> None:
