@@ -18,8 +18,9 @@ static size_t mapped_length(size_t bytes, size_t shift) {
     return round_up(bytes + shift, (size_t)sysconf(_SC_PAGESIZE));
 }
 
-void *pages_allocate(size_t bytes) {
-    if (bytes < HUGE_PAGE) return aligned_alloc(64, round_up(bytes ? bytes : 1, 64));
+// Clearing a huge page can take milliseconds. Memory that may be used only here and there starts
+// on small ones, as it does once any page of it is touched, and the system merges them later.
+static void *map_pages(size_t bytes, bool starts_small) {
     static _Atomic unsigned colour;
     size_t shift = colour++ % COLOURS * COLOUR_STEP, length = mapped_length(bytes, shift);
     char *mapped =
@@ -28,8 +29,14 @@ void *pages_allocate(size_t bytes) {
     size_t head = -(uintptr_t)mapped % HUGE_PAGE;
     if (head) munmap(mapped, head);
     munmap(mapped + head + length, HUGE_PAGE - head);
+    for (size_t at = 0; starts_small && at < length; at += HUGE_PAGE) mapped[head + at] = 0;
     madvise(mapped + head, length, MADV_HUGEPAGE);
     return mapped + head + shift;
+}
+
+void *pages_allocate(size_t bytes) {
+    if (bytes < HUGE_PAGE) return aligned_alloc(64, round_up(bytes ? bytes : 1, 64));
+    return map_pages(bytes, false);
 }
 
 void pages_free(void *data, size_t bytes) {
@@ -53,6 +60,6 @@ __attribute__((constructor)) static void create_scratch_key(void) {
 
 void *thread_scratch(void) {
     void *scratch = pthread_getspecific(scratch_key);
-    if (!scratch) pthread_setspecific(scratch_key, scratch = pages_allocate(SCRATCH_BYTES));
+    if (!scratch) pthread_setspecific(scratch_key, scratch = map_pages(SCRATCH_BYTES, true));
     return scratch;
 }
