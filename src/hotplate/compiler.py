@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 from typing import TYPE_CHECKING, Any
 
 from hotplate import __version__
@@ -39,6 +40,7 @@ def prepare(target: Target) -> None:
 
     frontend.prepare()
     backend_for(target, strict=False).prepare()
+    gc.collect(1)  # Or whatever comes next would pay for ageing all that was loaded.
 
 
 @collector_paused()
