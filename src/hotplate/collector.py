@@ -1,4 +1,4 @@
-"""Pauses Python's garbage collector, in a way that survives a fork."""
+"""Keeps Python's garbage collector from spending time on the compiler's objects."""
 
 from __future__ import annotations
 
@@ -28,6 +28,16 @@ def collector_paused() -> Iterator[None]:
     finally:
         gc.enable()
         _pausing.discard(threading.get_ident())
+
+
+def age_all_objects() -> None:
+    """Move everything to the oldest generation, which takes no time.
+
+    The modules just loaded would otherwise count as growth, and bring on a full collection.
+    """
+    if not gc.get_freeze_count():  # What the user froze stays frozen.
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _resume_collector() -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import gc
 from typing import TYPE_CHECKING, Any
 
 from hotplate import __version__
@@ -17,7 +16,7 @@ from hotplate.cache import counters
 from hotplate.cache.keys import compiler_hash, make_key
 from hotplate.cache.store import store_for
 from hotplate.codegen import Generation, Kernels
-from hotplate.collector import collector_paused
+from hotplate.collector import age_all_objects, collector_paused
 from hotplate.module_cache import ModuleEntry
 from hotplate.passes.context import PassContext
 from hotplate.passes.pipeline import Pipeline
@@ -40,7 +39,7 @@ def prepare(target: Target) -> None:
 
     frontend.prepare()
     backend_for(target, strict=False).prepare()
-    gc.collect(1)  # Or whatever comes next would pay for ageing all that was loaded.
+    age_all_objects()
 
 
 @collector_paused()

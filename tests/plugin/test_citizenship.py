@@ -95,6 +95,19 @@ def test_a_child_forked_during_a_compile_can_compile_and_collects_garbage():
     assert run_python(program, HOTPLATE_CACHE_SIZE="0") == "7"
 
 
+def test_starting_neither_freezes_objects_nor_thaws_them():
+    program = """
+        import gc, jax.extend.backend
+        for _ in range(2):
+            before = gc.get_freeze_count() > 1000
+            jax.devices()
+            print(before, gc.get_freeze_count() > 1000, gc.isenabled())
+            gc.freeze()
+            jax.extend.backend.clear_backends()
+    """
+    assert run_python(program).splitlines() == ["False False True", "True True True"]
+
+
 def test_exit_is_clean_with_live_arrays_and_busy_daemon_threads():
     program = """
         f = jax.jit(jnp.tanh)
