@@ -79,7 +79,7 @@ def test_a_forked_child_has_threads_and_streams_of_its_own():
     assert run_python(program, JAX_NUM_CPU_DEVICES="2", HOTPLATE_THREADS="3") == "7 True"
 
 
-def test_a_child_forked_during_a_compile_can_compile_and_collects_garbage():
+def test_a_child_forked_during_a_compile_collects_garbage_and_compiles_or_refuses():
     program = """
         import gc
         from hotplate.collector import collector_paused
@@ -88,7 +88,12 @@ def test_a_child_forked_during_a_compile_can_compile_and_collects_garbage():
         threading.Thread(target=collector_paused()(lambda: (paused.set(), forked.wait()))).start()
         paused.wait()
         if not (child := os.fork()):
-            os._exit(7 if gc.isenabled() and jax.jit(jnp.exp)(np.zeros(99)).sum() == 99 else 1)
+            signal.alarm(60)
+            try:
+                right = np.asarray(jax.jit(jnp.exp)(np.zeros(99))).sum() == 99
+            except RuntimeError as error:
+                right = "'spawn'" in str(error) and jax.__version_info__ < (0, 12, 2)
+            os._exit(7 if right and gc.isenabled() else 1)
         forked.set()
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """

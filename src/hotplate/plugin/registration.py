@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax
 from jax._src import distributed, stages, xla_bridge
 
-from hotplate.plugin import PLATFORM, lowering, persistent_cache
+from hotplate.plugin import PLATFORM, forks, lowering, persistent_cache
 from hotplate.plugin.client import Client
 from hotplate.plugin.programs import find_program
 from hotplate.runtime import _core
@@ -25,6 +25,7 @@ def register(platforms: list[str]) -> None:
     xla_bridge.register_plugin(PLATFORM, c_api=_core.pjrt_api(Client))
     lowering.register()
     persistent_cache.register(PLATFORM)
+    forks.register(PLATFORM)
     _print_our_hlo()
     # After each LAPACK call, OpenBLAS's threads would spin for 2**26 cycles on our kernels' cores.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
