@@ -71,6 +71,20 @@ def loops_in_loops(x):
     return lax.fori_loop(0, len(x), outer, x)
 
 
+def loop_in_condition(x):
+    def smoothed(y):
+        def step(i, y):
+            return (y + jnp.tanh(jnp.cumsum(x * y[0])[i] + x[:9] @ x[9:18])[None] * y[::-1]) / 2
+
+        return lax.fori_loop(0, 3, step, y)
+
+    def step(state):
+        count, y = state
+        return count + 1, smoothed(y + x[count]) * x.max() / 9
+
+    return lax.while_loop(lambda s: s[0] + smoothed(s[1]).sum() < 20, step, (0, x[:3]))
+
+
 CASES = {
     "records of 16": (lambda x: jnp.tanh(x.mT) * x.sum(1)[..., None], (100, 4, 4)),
     "records of 12": (lambda x: jnp.tanh(x.mT) * x.sum(1)[..., None], (100, 3, 4)),
@@ -120,6 +134,7 @@ CASES = {
     "batched loop": (jax.vmap(predators), (600, 2)),
     "searches in a loop": (tabulated_steps, (30,), (40,)),
     "loops in loops": (loops_in_loops, (100,)),
+    "loop in a condition": (loop_in_condition, (40,)),
     "recurrence": (shifted_recurrence, (200,)),
 }
 
@@ -139,7 +154,7 @@ def test_it_agrees_with_xla(name):
         np.testing.assert_allclose(np.asarray(ours, np.float64), theirs, rtol=1e-5, atol=bound)
 
 
-@pytest.mark.parametrize("name", ["searches in a loop", "loops in loops"])
+@pytest.mark.parametrize("name", ["searches in a loop", "loops in loops", "loop in a condition"])
 def test_small_loops_inside_one_another_are_one_kernel(name):
     function, *shapes = CASES[name]
     text = jax.jit(function).lower(*[np.ones(x, np.float32) for x in shapes]).compile().as_text()
