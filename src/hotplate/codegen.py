@@ -109,6 +109,8 @@ class Generation:
         self.report = report
         self.objects = store.get(kernels.units)
         self.misses = [key for key in kernels.units if key not in self.objects]
+        for key in self.objects if settings.dump_to else ():  # A dump shows cached kernels too.
+            report.saw_source(key[:NAME_DIGITS], kernels.backend.emit(kernels.units[key]).text)
         self.pending = deque(sorted(self.misses, key=self._likely_size, reverse=True))
         self.helpers: list[Future[None]] = []
         threads = settings.thread_count

@@ -189,7 +189,8 @@ def test_every_dumped_stage_runs_to_the_same_result(command, tmp_path):
         x = f32[40,30] parameter(0)  y = f32[40,40] dot(x, x), lhs_contracting_dims={1},
             rhs_contracting_dims={1}
         z = f32[40,40] tanh(y)  best = (f32[40,2], s32[40,2]) topk(z), k=2"""
-    compiler.compile_module(hlo.module(program), settings=Settings(dump_to="dump"))
+    for folder in None, "dump":  # So every kernel is a cache hit.
+        compiler.compile_module(hlo.module(program), settings=Settings(dump_to=folder))
     names = [path.name for path in (tmp_path / "dump").iterdir()]
     assert all(any(part in name for name in names) for part in ("buffers", "thunks", "kernel"))
     results = {command(f"run dump/{name}") for name in names if name.endswith(".hlo")}
