@@ -48,28 +48,29 @@ def cost_analysis(executable: Executable) -> dict[str, float]:
     A loop counts once for each trip if their number is known, and otherwise once. A conditional
     counts as its dearest branch. The arithmetic inside a library call is not known.
     """
-    flops, bytes_accessed = _cost(executable.main, [buffer.size for buffer in executable.buffers])
+    flops, bytes_accessed = thunk_cost(executable.main, executable)
     return {"flops": float(flops), "bytes accessed": float(bytes_accessed)}
 
 
-def _cost(thunk: Thunk, sizes: list[int]) -> tuple[int, int]:
+def thunk_cost(thunk: Thunk, executable: Executable) -> tuple[int, int]:
+    """The arithmetic and the bytes of one run of a thunk."""
     match thunk:
         case Sequence(thunks):
-            costs = [_cost(child, sizes) for child in thunks]
+            costs = [thunk_cost(child, executable) for child in thunks]
             return sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
         case While(condition, _, body, trip_count):
-            flops, accessed = _cost(Sequence((condition, body)), sizes)
+            flops, accessed = thunk_cost(Sequence((condition, body)), executable)
             trips = 1 if trip_count is None else trip_count
             return trips * flops, trips * accessed
         case Conditional(_, branches):
-            return max(_cost(branch, sizes) for branch in branches)
+            return max(thunk_cost(branch, executable) for branch in branches)
         case AsyncStart():
-            return _cost(thunk.body, sizes)
+            return thunk_cost(thunk.body, executable)
         case AsyncDone():
             return 0, 0
         case Copy(source, _):
-            return 0, 2 * sizes[source]
-    accessed = sum(sizes[buffer] for buffer in thunk.reads + thunk.writes)
+            return 0, 2 * executable.buffers[source].size
+    accessed = sum(executable.buffers[buffer].size for buffer in thunk.reads + thunk.writes)
     if isinstance(thunk, Kernel):
         return thunk.flops, accessed - thunk.untouched_bytes
     return 0, accessed

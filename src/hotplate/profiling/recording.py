@@ -14,6 +14,7 @@ from typing import NamedTuple
 from hotplate import report
 from hotplate.ir.graph import SourceLine
 from hotplate.plan import executable as e
+from hotplate.plan.analysis import thunk_cost
 from hotplate.plan.text import place, thunk_name
 from hotplate.plugin import PLATFORM
 from hotplate.runtime.tracing import Span, trace
@@ -68,12 +69,11 @@ class Profile:
                 continue
             name, source = thunk_name(thunk), source_of(thunk, executable)
             cost = costs.setdefault((name, place(source)), Cost(name, source, executable))
-            buffers = thunk if isinstance(thunk, e.Copy) else thunk.reads + thunk.writes
+            flops, bytes_accessed = thunk_cost(thunk, executable)
             cost.calls += len(durations)
             cost.seconds += sum(durations) * 1e-9
-            cost.flops += len(durations) * getattr(thunk, "flops", 0)
-            given = sum(executable.buffers[b].size for b in buffers)
-            cost.bytes_accessed += len(durations) * (given - getattr(thunk, "untouched_bytes", 0))
+            cost.flops += len(durations) * flops
+            cost.bytes_accessed += len(durations) * bytes_accessed
         return sorted(costs.values(), key=lambda cost: -cost.seconds)
 
     @property
